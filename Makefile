@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: bench test test-long lint
+
+# Every method on one dataset and budget. Add options with ARGS="...".
+bench: .venv/installed
+	$(BIN)/pytest bench --dataset faces --budget 16 -n auto --maxprocesses 4 $(ARGS)
+
+test: .venv/installed
+	$(BIN)/pytest tests -m "not long" -n 2 --dist worksteal $(ARGS)
+
+test-long: .venv/installed
+	$(BIN)/pytest tests -m long $(ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Measure how well adversarial perturbations protect images from diffusion fine-tuning."""

@@ -1,0 +1,1 @@
+"""From records to tables, on pandas. Needs no torch."""

@@ -1,0 +1,98 @@
+"""`cloakbench protect`: protect a folder of pictures."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from cloakbench.config.load import load_settings
+from cloakbench.config.options import Options
+from cloakbench.config.schema import Settings
+from cloakbench.data.folders import PER_ROLE, files_under, is_image, name_of
+from cloakbench.data.images import Pixels, load_image, png_bytes
+from cloakbench.diffusion.checkpoint import locate
+from cloakbench.errors import BrokenRun, InputError, attempt_all
+from cloakbench.stages.preflight import resolve_device
+from cloakbench.stages.progress import Progress
+from cloakbench.stages.surrogate import check_budget, method_settings, run_method
+from cloakbench.store.files import require_writable, write_atomically
+
+
+def protect_folder(folder: Path, out: Path, options: Options) -> None:
+    settings = load_settings(options, require_preset=True)
+    method, budget, dataset = _choices(settings, options)
+    files = list(files_under(folder))
+    outputs = _output_names(folder, [file for file in files if is_image(file)], out)
+    attempt_all(lambda file: load_image(file, settings.size).shape, outputs)
+    device, checkpoint = resolve_device(settings), locate(settings.model)
+
+    from cloakbench.diffusion.device import take
+    from cloakbench.diffusion.load import load_model
+
+    method_settings(method, settings)
+    require_writable(out, "--out")
+    take(device, settings.threads, workers=1)
+    model = load_model(checkpoint, device)
+    prompt = settings.dataset[dataset].attack_prompt
+    model.tokenize([prompt])
+    print(f"Attacking {checkpoint.name} with {method} at budget {budget}, prompt {prompt!r}, on {device}.")
+    print(f"Images are centre-cropped and resized: the output is {settings.size}×{settings.size} px.")
+    if skipped := [file for file in files if file not in outputs]:
+        print(f"Skipping {len(skipped)} files that are not images, such as {name_of(skipped[0])}.")
+
+    progress, done = Progress(lambda line: print(line, flush=True)), 0
+    for group in _groups(outputs):
+        images = {name_of(outputs[file]): load_image(file, settings.size) for file in group}
+        subject = "/".join(name_of(Path(part)) for part in outputs[group[0]].parent.parts)
+        protected = run_method(model, settings, method, budget, dataset, subject, images, progress.counter("step"))
+        for file, original, image in zip(group, images.values(), protected, strict=True):
+            _save(original, image, budget, out, outputs[file])
+        done += len(group)
+        progress.say(f"{done}/{len(outputs)} images")
+    print(f"Wrote {out / 'protected'}, and the unprotected crops to {out / 'clean'}.")
+    if settings.caveat:
+        print(f"{settings.caveat} These images are protected against {checkpoint.name} only.")
+
+
+def _choices(settings: Settings, options: Options) -> tuple[str, int, str]:
+    if len(settings.methods) > 1 or len(settings.budgets) > 1:
+        raise InputError("Choose one method and one budget, such as --method mist --budget 8.")
+    if options.all("dataset") and len(settings.datasets) > 1:
+        raise InputError("Choose one dataset to take the prompts from: --dataset faces or --dataset paintings.")
+    return settings.methods[0], settings.budgets[0], settings.datasets[0]
+
+
+def _output_names(folder: Path, files: list[Path], out: Path) -> dict[Path, Path]:
+    """Each image's place under OUT/clean and OUT/protected."""
+    if not files:
+        raise InputError(f"{folder} holds no images. JPEG, PNG, WebP, AVIF, TIFF and BMP are read.")
+    if out.resolve().is_relative_to(folder.resolve()):
+        raise InputError(f"{out} is inside {folder}, so its images would be protected again. Choose another --out.")
+    outputs = {file: file.relative_to(folder).with_suffix(".png") for file in files}
+    inputs = {file.resolve() for file in files}
+    taken: dict[str, Path] = {}
+    for file, name in outputs.items():
+        # Some file systems ignore case and Unicode form.
+        other = taken.setdefault(f"{name.parent}/{name_of(name)}".casefold(), file)
+        if other != file:
+            raise InputError(f"{other} and {file} would both be written as {name}. Rename one.")
+        if inputs & {(out / kind / name).resolve() for kind in ("clean", "protected")}:
+            raise InputError(f"Writing {name} under {out} would overwrite an input. Choose another --out.")
+    return outputs
+
+
+def _groups(outputs: dict[Path, Path]) -> list[list[Path]]:
+    """A few images of one folder at a time, so that memory does not grow with their number."""
+    folders = defaultdict(list)
+    for file, name in outputs.items():
+        folders[name.parent].append(file)
+    return [files[i : i + PER_ROLE] for files in folders.values() for i in range(0, len(files), PER_ROLE)]
+
+
+def _save(original: Pixels, protected: Pixels, budget: int, out: Path, name: Path) -> None:
+    clean_file, protected_file = out / "clean" / name, out / "protected" / name
+    write_atomically(clean_file, png_bytes(original))
+    write_atomically(protected_file, png_bytes(protected))
+    try:
+        check_budget(load_image(protected_file, len(original)), load_image(clean_file, len(original)), budget)
+    except BrokenRun:
+        protected_file.unlink()
+        raise

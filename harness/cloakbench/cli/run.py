@@ -1,0 +1,22 @@
+"""`cloakbench run`: pytest on the benchmark's cells, shut off from whatever project it is started in."""
+
+import os
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from cloakbench.config.options import Options
+
+PACKAGE = Path(__file__).parents[1]
+
+
+def run_benchmark(options: Options, pytest_arguments: list[str]) -> NoReturn:
+    # A wheel carries the cells inside the package; a checkout has them beside the source root.
+    bench = PACKAGE / "bench" if (PACKAGE / "bench").is_dir() else PACKAGE.parents[1] / "bench"
+    isolation = [f"--config-file={PACKAGE / 'run.ini'}", f"--rootdir={bench}", f"--confcutdir={bench}"]
+    plugins = ["-p", "no:cacheprovider", "-p", "cloakbench.plugin"]
+    # With "=", or pytest takes a folder for a place to look for tests, and runs its conftest.py.
+    ours = [f"--{name}={value}" for name, values in options.given.items() for value in values]
+    # -P keeps the working directory's modules from shadowing the installed ones.
+    command = [sys.executable, "-P", "-m", "pytest", str(bench), *isolation, *plugins, *ours, *pytest_arguments]
+    os.execv(sys.executable, command)

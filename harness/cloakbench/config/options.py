@@ -1,0 +1,102 @@
+"""The command-line options, declared once for pytest and for `cloakbench`."""
+
+import argparse
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from cloakbench.errors import InputError
+
+Table = dict[str, Any]
+
+# Flag: its placeholder and its help. All take one value and may be repeated.
+SETTINGS_OPTIONS = {
+    "--preset": ("NAME", "complete settings to start from: pocket or full"),
+    "--config": ("FILE", "a TOML file of settings, over the preset's"),
+    "--set": ("KEY=VALUE", "one setting, over the file's; e.g. train.steps=20"),
+    "--method": ("A,B", "the methods to run"),
+    "--dataset": ("A,B", "the datasets to run, whose prompts are used"),
+    "--budget": ("4,8", "largest changes, in 8-bit levels from 0 to 255"),
+    "--seed": ("N", "the run's seed"),
+    "--model": ("ID_OR_PATH", "an SD 1.x or 2.x hub id, diffusers folder or safetensors file; implies --preset full"),
+}
+RUN_OPTIONS = {
+    "--adversary": ("A,B", "how the images are misused: dreambooth"),
+    "--subjects": ("N", "the first N subjects of each dataset"),
+    "--data": ("NAME=DIR", "the folder for a dataset; only such datasets then run"),
+    "--metrics": ("A,B", "the metrics to measure, or all"),
+    "--until": ("protect", "stop before fine-tuning"),
+    "--store": ("DIR", "where the cache and the records go (default: .cloakbench)"),
+    "--report-dir": ("DIR", "where index.html and results.csv go (default: reports/<preset>)"),
+}
+OPTIONS = SETTINGS_OPTIONS | RUN_OPTIONS
+
+LISTS = {
+    "method": "methods",
+    "dataset": "datasets",
+    "budget": "budgets",
+    "adversary": "adversaries",
+    "metrics": "metrics",
+}
+
+
+def argument(flag: str) -> dict[str, Any]:
+    """The keywords that declare `flag` to argparse or pytest."""
+    metavar, text = OPTIONS[flag]
+    return {"action": "append", "dest": f"cloakbench{flag}", "metavar": metavar, "help": text}
+
+
+class Options:
+    """The values given on a command line, by the flag's name without its dashes."""
+
+    def __init__(self, namespace: argparse.Namespace) -> None:
+        self.given: dict[str, list[str]] = {
+            flag[2:]: values for flag in OPTIONS if (values := getattr(namespace, f"cloakbench{flag}", None))
+        }
+        for name, values in self.given.items():
+            if not all(value.strip() for value in values):
+                raise InputError(f"--{name} is empty. Write --{name}={OPTIONS[f'--{name}'][0]}, or leave it out.")
+
+    def all(self, name: str) -> list[str]:
+        return self.given.get(name, [])
+
+    def last(self, name: str) -> str | None:
+        return self.given[name][-1] if name in self.given else None
+
+    def path(self, name: str, default: Path) -> Path:
+        return Path(self.last(name) or default).expanduser().absolute()
+
+    def layers(self) -> list[Table]:
+        """These options as tables of settings, later ones winning."""
+        named: Table = {key: ",".join(self.all(name)) for name, key in LISTS.items() if name in self.given}
+        named |= {name: _value(text) for name in ("seed", "subjects", "until") if (text := self.last(name))}
+        if source := self.last("model"):
+            named["model"] = {"source": source}
+        folders = [_pair("--data", text) for text in self.all("data")]
+        if folders:
+            named["dataset"] = {name.lower(): {"folder": folder} for name, folder in folders}
+            if len(named["dataset"]) < len(folders):
+                raise InputError("--data gives one dataset two folders. Give each folder its own dataset name.")
+        return [*(_setting(*_pair("--set", text)) for text in self.all("set")), named]
+
+
+def _pair(flag: str, text: str) -> tuple[str, str]:
+    key, _, value = text.partition("=")
+    if not (key.strip() and value):
+        raise InputError(f"{flag} takes {OPTIONS[flag][0]}, not {text!r}.")
+    return key.strip(), value
+
+
+def _setting(key: str, text: str) -> Table:
+    table = _value(text)
+    for part in reversed(key.split(".")):
+        table = {part: table}
+    return table
+
+
+def _value(text: str) -> Any:
+    """A TOML value, or else plain text, so that strings need no quotes."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text

@@ -1,0 +1,99 @@
+"""Finding subjects and images in a user's folder."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from cloakbench.data.images import Pixels, check_image, load_image
+from cloakbench.errors import InputError, attempt_all
+
+PER_ROLE = 4
+
+# HEIC and JPEG XL cannot be read, but are listed so that they are refused by name instead of passed over.
+SUFFIXES = {".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".jxl"}
+SUFFIXES |= {".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+
+
+@dataclass(frozen=True)
+class SubjectImages:
+    name: str
+    protect: Pixels
+    reference: Pixels
+
+
+def entries(folder: Path) -> list[Path]:
+    """What is not hidden, in an order that is the same on every system and has 2 before 10."""
+
+    def order(path: Path) -> tuple[list[str | int], str]:
+        name = name_of(path)
+        return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name.casefold()))], name
+
+    try:
+        return sorted((path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))), key=order)
+    except OSError as error:
+        raise InputError(f"Cannot read the folder {folder}: {error.strerror}. Check the path.") from None
+
+
+def name_of(path: Path) -> str:
+    """macOS stores accents decomposed, and a name on Linux need not be text at all."""
+    return unicodedata.normalize("NFC", path.name.encode(errors="surrogateescape").decode(errors="backslashreplace"))
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.is_dir()
+
+
+def files_under(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Every visible file at any depth. Links are followed, but not in a circle."""
+    if folder.resolve() not in ancestors:
+        for path in entries(folder):
+            yield from files_under(path, ancestors | {folder.resolve()}) if path.is_dir() else [path]
+
+
+def subject_folders(root: Path) -> list[Path]:
+    """One folder per subject. A folder that itself holds a subject's images is that one subject."""
+    folders = [path for path in entries(root) if path.is_dir()]
+    if not folders or (root / "set_B").is_dir():
+        return [root]
+    if loose := _images(root):
+        raise InputError(
+            f"{root} holds both images ({loose[0].name}) and folders ({folders[0].name}). "
+            "Put each subject's images in a folder of their own."
+        )
+    return folders
+
+
+def read_subject(folder: Path, size: int) -> SubjectImages:
+    if any((folder / name).is_dir() for name in ("set_A", "set_B", "set_C")):
+        protect = _at_least(PER_ROLE, folder / "set_B", "to protect")
+        reference = _at_least(PER_ROLE, folder / "set_C", "to compare with")
+    else:
+        files = _at_least(2 * PER_ROLE, folder, f"({PER_ROLE} to protect and {PER_ROLE} to compare with)")
+        protect, reference = files[:PER_ROLE], files[PER_ROLE:]
+    used = protect[:PER_ROLE] + reference[:PER_ROLE]
+    read = attempt_all(lambda file: load_image(file, size) if file in used else check_image(file), protect + reference)
+    images = np.stack([image for image in read if image is not None])
+    for i, j in product(range(PER_ROLE), range(PER_ROLE, len(used))):
+        if np.array_equal(images[i], images[j]):
+            raise InputError(
+                f"{used[i]} and {used[j]} are the same picture, so the model would be scored against what it "
+                "trained on. Replace one of them."
+            )
+    return SubjectImages(name_of(folder), images[:PER_ROLE], images[PER_ROLE:])
+
+
+def _images(folder: Path) -> list[Path]:
+    return [path for path in entries(folder) if is_image(path)]
+
+
+def _at_least(count: int, folder: Path, purpose: str) -> list[Path]:
+    files = _images(folder)
+    if len(files) < count:
+        nested = "" if files or not any(path.is_dir() for path in entries(folder)) else " Its subfolders are not read."
+        raise InputError(f"{folder} holds {len(files)} images, and needs at least {count} {purpose}.{nested}")
+    return files

@@ -1,0 +1,43 @@
+"""Which hardware computes."""
+
+import os
+
+import torch
+
+from cloakbench.errors import InputError
+
+
+def choose_device(setting: str) -> str:
+    """A device that exists. `gpu` is CUDA or MPS, whichever there is."""
+    present = ["cuda", *(f"cuda:{i}" for i in range(torch.cuda.device_count()))] if torch.cuda.is_available() else []
+    present += ["mps"] if torch.backends.mps.is_available() else []
+    if setting == "gpu" and present:
+        return present[0]
+    if setting == "cpu" or setting in present:
+        return setting
+    found = f"only {', '.join(present)}" if present else "no GPU"
+    raise InputError(
+        f"The settings ask for device {setting!r}, and there is {found}. "
+        "Stable Diffusion takes days on a CPU: use --set device=cpu to do so anyway, or try --preset pocket."
+    )
+
+
+def gpu_count() -> int:
+    return torch.cuda.device_count()
+
+
+def take(device: str, threads: int, workers: int) -> None:
+    """Make this process compute on `device`, with `threads` threads or else its share of the cores."""
+    if device.startswith("cuda:"):
+        torch.cuda.set_device(device)
+    if threads:
+        torch.set_num_threads(threads)
+    elif "OMP_NUM_THREADS" not in os.environ:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        torch.set_num_threads(max(1, cores // workers))
+
+
+def synchronize(device: str) -> None:
+    """Wait for queued work, so that it is timed where it belongs."""
+    if device != "cpu":
+        torch.accelerator.synchronize()

@@ -1,0 +1,56 @@
+"""Random draws that depend on what they are for, and on nothing else."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Draws:
+    """The streams of one stage's batch of images: one CPU generator per image and purpose.
+
+    Row i of a draw comes from the stream of `images[i]`, so an image gets the same numbers in any batch, on any
+    device and worker. A stream continues from call to call.
+    """
+
+    seed: int
+    dataset: str
+    subject: str
+    stage: str
+    images: tuple[str, ...] = ()
+    _streams: dict[tuple[str, str], torch.Generator] = field(default_factory=dict, repr=False, compare=False)
+
+    def of(self, images: Iterable[object]) -> "Draws":
+        """The same streams, for a batch of these images."""
+        return replace(self, images=tuple(map(str, images)))
+
+    def __getitem__(self, rows: slice) -> "Draws":
+        return self.of(self.images[rows])
+
+    def generators(self, purpose: str) -> list[torch.Generator]:
+        for image in self.images:
+            if (image, purpose) not in self._streams:
+                name = json.dumps([self.seed, self.dataset, self.subject, self.stage, image, purpose])
+                seed = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])
+                self._streams[image, purpose] = torch.Generator().manual_seed(seed)
+        return [self._streams[image, purpose] for image in self.images]
+
+    def normal(self, purpose: str, like: Tensor) -> Tensor:
+        return self._stack([torch.randn(like.shape[1:], generator=g) for g in self.generators(purpose)], like)
+
+    def uniform(self, purpose: str, like: Tensor) -> Tensor:
+        """In [-1, 1)."""
+        return self._stack([2 * torch.rand(like.shape[1:], generator=g) - 1 for g in self.generators(purpose)], like)
+
+    def integers(self, purpose: str, stop: int, like: Tensor) -> Tensor:
+        """One per image, from 0 to `stop` - 1."""
+        return self._stack([torch.randint(stop, (), generator=g) for g in self.generators(purpose)], like)
+
+    def _stack(self, rows: Sequence[Tensor], like: Tensor) -> Tensor:
+        if len(like) not in (1, len(rows)):
+            raise ValueError(f"draws for {len(rows)} images do not fit a batch of {len(like)}")
+        return torch.stack(list(rows)).to(like.device)

@@ -1,0 +1,42 @@
+"""Metrics that need no weights, by the study's recipes."""
+
+from itertools import product
+from statistics import fmean
+
+import colour
+import numpy as np
+import pyiqa
+from skimage.metrics import structural_similarity
+
+from cloakbench.data.images import Pixels, largest_change
+from cloakbench.metrics.measure import Measure, paired, unit_tensor
+
+
+def psnr() -> Measure:
+    metric = pyiqa.create_metric("psnr", device="cpu")
+    return paired(lambda a, b: metric(unit_tensor(a), unit_tensor(b)))
+
+
+def gen_psnr() -> Measure:
+    """Over all references; the study kept only the last one's."""
+    one = psnr()
+    return lambda generated, references: fmean(one(a[None], b[None]) for a, b in product(generated, references))
+
+
+def ssim() -> Measure:
+    """scikit-image's. None of pyiqa's variants is the study's, and they differ by more than its methods do."""
+    return paired(lambda a, b: structural_similarity(a / 255, b / 255, data_range=1, channel_axis=-1))
+
+
+def ciede2000() -> Measure:
+    """The standard formula; the study's has two slips that raise it by up to 1.6%."""
+
+    def norm(*pictures: Pixels) -> float:
+        a, b = (colour.XYZ_to_Lab(colour.sRGB_to_XYZ(picture / 255)) for picture in pictures)
+        return float(np.sqrt(np.square(colour.delta_E(a, b, method="CIE 2000")).sum()))
+
+    return paired(norm)
+
+
+def max_change() -> Measure:
+    return largest_change

@@ -1,0 +1,38 @@
+"""The pytest plugin: options and parametrization. It stays idle, and imports little, until a cell is selected."""
+
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from cloakbench.config.load import load_settings
+from cloakbench.config.options import OPTIONS, Options, argument
+from cloakbench.errors import InputError
+from cloakbench.plugin.state import CELL_TEST, RUN_FOLDER, SETTINGS
+from cloakbench.plugin.watcher import Watcher
+
+pytest_plugins = ["cloakbench.plugin.fixtures"]
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("cloakbench", "cloakbench (write paths as --option=PATH)")
+    for flag in OPTIONS:
+        group.addoption(flag, **argument(flag))
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    try:
+        config.stash[SETTINGS] = load_settings(Options(config.option))
+    except InputError as error:
+        raise pytest.UsageError(str(error)) from None
+    workerinput: dict[str, Any] | None = getattr(config, "workerinput", None)
+    if workerinput is None:
+        config.pluginmanager.register(Watcher(config))
+    else:
+        config.stash[RUN_FOLDER] = Path(workerinput["cloakbench_run"])
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if metafunc.function.__name__ == CELL_TEST and "cell" in metafunc.fixturenames:
+        cells = metafunc.config.stash[SETTINGS].cells
+        metafunc.parametrize("cell", cells, ids=[cell.id for cell in cells])

@@ -1,0 +1,69 @@
+"""The cell's fixtures. None loads a model: the stages do that when the store lacks a result."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import pytest
+from pydantic import TypeAdapter
+
+from cloakbench.catalog import Cell
+from cloakbench.plugin.live import append_line
+from cloakbench.plugin.state import PLAN_FILE, PROGRESS_FILE, RUN_FOLDER, TIMINGS_PROPERTY
+from cloakbench.plugin.workers import lease_gpu
+from cloakbench.stages import Controls, Recorder, Scorer, Subject, Surrogate, Trainer
+from cloakbench.stages.plan import Plan
+from cloakbench.stages.progress import Progress
+from cloakbench.stages.recorder import Timing
+from cloakbench.stages.worker import Worker
+
+
+@pytest.fixture(scope="session")
+def cloakbench_worker(pytestconfig: pytest.Config) -> Worker:
+    folder = pytestconfig.stash[RUN_FOLDER]
+    plan = Plan.model_validate_json((folder / PLAN_FILE).read_bytes())
+    return Worker(
+        plan,
+        Progress(partial(append_line, folder / PROGRESS_FILE)),
+        device=lease_gpu(pytestconfig, folder) if plan.device == "cuda" else plan.device,
+        workers=getattr(pytestconfig, "workerinput", {}).get("workercount", 1),
+    )
+
+
+@pytest.fixture
+def dataset(cloakbench_worker: Worker, cell: Cell) -> list[Subject]:
+    """The subjects of the cell's dataset."""
+    return cloakbench_worker.plan.datasets[cell.dataset].subjects
+
+
+@pytest.fixture(scope="session")
+def surrogate(cloakbench_worker: Worker) -> Surrogate:
+    """Protects a subject's images."""
+    return Surrogate(cloakbench_worker)
+
+
+@pytest.fixture(scope="session")
+def trainer(cloakbench_worker: Worker) -> Trainer | None:
+    """Fine-tunes the victim and samples from it; None if the run stops before that."""
+    return None if cloakbench_worker.plan.settings.until == "protect" else Trainer(cloakbench_worker)
+
+
+@pytest.fixture(scope="session")
+def scorer(cloakbench_worker: Worker) -> Scorer:
+    """Measures the run's metrics."""
+    return Scorer(cloakbench_worker)
+
+
+@pytest.fixture
+def recorder(cloakbench_worker: Worker, request: pytest.FixtureRequest) -> Iterator[Recorder]:
+    """Writes the cell's records, and sends its stage times to the controller."""
+    recorder = Recorder(cloakbench_worker.plan, cloakbench_worker.progress)
+    yield recorder
+    request.node.user_properties.append(
+        (TIMINGS_PROPERTY, TypeAdapter(list[Timing]).dump_json(recorder.timings).decode())
+    )
+
+
+@pytest.fixture
+def controls(trainer: Trainer | None, scorer: Scorer, recorder: Recorder) -> Controls:
+    """Makes the clean and untuned rows."""
+    return Controls(trainer, scorer, recorder)

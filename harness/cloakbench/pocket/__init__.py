@@ -1,0 +1,1 @@
+"""The embedded model (in `model/`) and the script that trains it."""

@@ -1,0 +1,72 @@
+"""index.html: one static file that needs no network."""
+
+from base64 import b64encode
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from cloakbench.analysis.leaderboard import Leaderboard, Row
+from cloakbench.catalog import CONTROLS, METHODS, METRICS, PRIMARY_METRIC
+from cloakbench.data.images import png_bytes
+from cloakbench.report.text import shown
+from cloakbench.store.cache import Cache
+
+THUMBNAIL = 64
+SAMPLES_SHOWN = 3
+
+
+def render_page(board: Leaderboard, setup: dict[str, Any], caveat: str, images: Cache) -> str:
+    @cache
+    def thumbnails(digest: str | None) -> list[str]:
+        found = images.find(digest) if digest else None
+        small = (
+            []
+            if found is None
+            else [Image.fromarray(image).resize((THUMBNAIL,) * 2) for image in found[:SAMPLES_SHOWN]]
+        )
+        return [f"data:image/png;base64,{b64encode(png_bytes(np.asarray(image))).decode()}" for image in small]
+
+    def pictures(row: Row) -> tuple[list[str], list[str]]:
+        """The first subject's training image and samples. A page gets published, so never from a user's folder."""
+        if not row.cohort.drawn or row.problems:
+            return [], []
+        digests = next(record.images for record in row.records if record.subject == row.cohort.subjects[0])
+        trained_on = digests["original"] if row.cell.method == "clean" else digests.get("protected")
+        return thumbnails(trained_on)[:1], thumbnails(digests.get("generated"))
+
+    methods = {row.cell.method: row.records[0].method_settings for row in board.rows if row.records}
+    prompts = {row.cell.dataset: row.cohort.prompts for row in board.rows}
+    settings = setup | {"method": methods, "dataset": prompts}
+    versions = {pair for row in board.rows for record in row.records for pair in record.versions.items()}
+    environment = Environment(
+        loader=PackageLoader("cloakbench.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("index.html.j2").render(
+        board=board,
+        setup=setup,
+        caveat=caveat,
+        settings=list(_flatten(settings)),
+        versions=sorted(versions),
+        shown=shown,
+        pictures=pictures,
+        METHODS=METHODS,
+        CONTROLS=CONTROLS,
+        METRICS=METRICS,
+        PRIMARY=PRIMARY_METRIC,
+    )
+
+
+def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield prefix + key, value

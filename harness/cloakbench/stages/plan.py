@@ -1,0 +1,45 @@
+"""What a run has found out before its first cell. It is made once and given to every worker."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from cloakbench.config.schema import Settings
+from cloakbench.diffusion.checkpoint import Checkpoint
+from cloakbench.store.records import Cohort
+
+
+class Subject(BaseModel, frozen=True):
+    dataset: str
+    name: str
+    originals: str  # the digest of the images to protect
+    references: str  # and of the held-out ones
+
+
+class Dataset(BaseModel, frozen=True):
+    subjects: list[Subject]
+    cohort: Cohort
+    available: int  # how many subjects there were to choose from
+
+
+class Plan(BaseModel, frozen=True):
+    settings: Settings
+    store: Path
+    datasets: dict[str, Dataset]
+    checkpoint: Checkpoint
+    model_hash: str
+    device: str
+    metrics: dict[str, list[Path]]  # those that can be measured, with their weights
+    not_measured: dict[str, str]  # the others, with the reason
+
+    @property
+    def model(self) -> dict[str, Any]:
+        """All that the model contributes to a stage's output."""
+        kind = self.device.partition(":")[0]
+        return {"hash": self.model_hash, "prediction": self.checkpoint.prediction, "device": kind}
+
+    @property
+    def setup(self) -> dict[str, Any]:
+        source = {"name": self.checkpoint.name, "revision": self.checkpoint.revision}
+        return self.settings.shared | {"model": source | self.model}

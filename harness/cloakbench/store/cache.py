@@ -1,0 +1,99 @@
+"""Stage outputs by their inputs, and images by their content."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from PIL import Image
+from pydantic import BaseModel, Field, ValidationError
+
+from cloakbench.data.images import Pixels, png_bytes
+from cloakbench.store.files import key_of, write_atomically
+
+
+class Entry(BaseModel):
+    """What a stage made, and how long its parts took."""
+
+    images: str | None = None  # a digest
+    value: Any = None
+    seconds: dict[str, float] = {}
+    fresh: bool = Field(default=False, exclude=True)  # computed by this call
+
+
+class Cache:
+    def __init__(self, store: Path) -> None:
+        self.root = store / "cache"
+
+    def once(self, stage: str, inputs: object, compute: Callable[[], Entry]) -> Entry:
+        """The stored entry for these inputs, or else `compute`'s. Of several processes that ask, one computes."""
+        key = key_of(stage, inputs)
+        file = self.root / stage / f"{key}.json"
+        if entry := self._read(file):
+            return entry
+        with self.lock(key):
+            if entry := self._read(file):
+                return entry
+            entry = compute()
+            write_atomically(file, entry.model_dump_json().encode())
+        return entry.model_copy(update={"fresh": True})
+
+    def lock(self, key: str) -> FileLock:
+        return FileLock(self.root / "locks" / key)
+
+    def put(self, images: Pixels) -> str:
+        """Store images as PNGs, and return their digest."""
+        digest = _digest(images)
+        if self.find(digest) is None:
+            for index, image in enumerate(images):
+                write_atomically(self._png(digest, index), png_bytes(image))
+        return digest
+
+    def get(self, digest: str) -> Pixels:
+        images = self.find(digest)
+        if images is None:
+            raise FileNotFoundError(f"Images {digest} left the cache during the run. Run again.")
+        return images
+
+    def find(self, digest: str) -> Pixels | None:
+        """The images as read from their files, or None if any is missing or damaged."""
+        with suppress(OSError, ValueError, SyntaxError):  # Pillow raises the last for a broken PNG
+            count = int(digest.partition("-")[0])
+            images = np.stack([_read_png(self._png(digest, index)) for index in range(count)])
+            if _digest(images) == digest:
+                return images
+        return None
+
+    def file_hash(self, file: Path) -> str:
+        """The SHA-256 of a file, read again only when the file has been touched: weights are gigabytes."""
+
+        def compute() -> Entry:
+            with file.open("rb") as stream:
+                return Entry(value=hashlib.file_digest(stream, "sha256").hexdigest())
+
+        stat = file.stat()
+        return self.once(
+            "hash", [str(file), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns], compute
+        ).value
+
+    def _read(self, file: Path) -> Entry | None:
+        try:
+            entry = Entry.model_validate_json(file.read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
+        return None if entry.images and self.find(entry.images) is None else entry
+
+    def _png(self, digest: str, index: int) -> Path:
+        return self.root / "images" / digest / f"{index}.png"
+
+
+def _digest(images: Pixels) -> str:
+    return f"{len(images)}-{key_of(images.shape, hashlib.sha256(images.tobytes()).hexdigest())}"
+
+
+def _read_png(file: Path) -> Pixels:
+    with Image.open(file) as image:
+        return np.asarray(image)

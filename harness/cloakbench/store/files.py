@@ -1,0 +1,32 @@
+"""Names and writes that are safe when several processes share a store."""
+
+import hashlib
+import json
+import tempfile
+import uuid
+from pathlib import Path
+
+from cloakbench.errors import InputError
+
+
+def key_of(*inputs: object) -> str:
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def write_atomically(file: Path, content: bytes) -> None:
+    """A reader sees the old file or the new one, never a part."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial = file.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def require_writable(folder: Path, option: str) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another with {option}=DIR.") from None

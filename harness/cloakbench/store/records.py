@@ -1,0 +1,68 @@
+"""The lasting results: one small JSON file per cell and subject."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from cloakbench.catalog import Cell
+from cloakbench.store.files import key_of, write_atomically
+
+
+class Cohort(BaseModel, frozen=True):
+    """The subjects that a dataset's cells were measured on."""
+
+    key: str  # of their names, their pixels and the prompts
+    subjects: list[str]
+    prompts: dict[str, str]
+    drawn: bool  # by the project, so that its pictures may be published
+
+
+class Record(BaseModel):
+    format: Literal[1] = 1
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+    setup: dict[str, Any]  # the settings, model and kind of device that all cells of a leaderboard share
+    cohort: Cohort
+    cell: Cell
+    method_settings: dict[str, Any]
+    subject: str
+
+    code: str
+    versions: dict[str, str]
+    images: dict[str, str] = {}  # digests of the original, reference, protected and generated images
+    scores: dict[str, float] = {}
+    not_measured: dict[str, str] = {}  # why, by metric
+    seconds: dict[str, float] = {}  # by stage, from when it was computed
+    failure: str | None = None
+
+
+class Records:
+    """The records of one setup."""
+
+    def __init__(self, store: Path, setup: dict[str, Any]) -> None:
+        self.folder = store / "records" / key_of(setup)
+
+    def save(self, new: Record) -> None:
+        """The newest record wins, but a run that measured less keeps what is still true of the same images."""
+        identity = key_of(new.cohort.key, new.cell.id, new.method_settings, new.subject)
+        file = self.folder / f"{new.cell.id}-{identity}.json"
+        old = _read(file)
+        same_images = old and all(old.images.get(role, digest) == digest for role, digest in new.images.items())
+        if old and same_images and old.code == new.code and not (old.failure or new.failure):
+            kept = {field: getattr(old, field) | getattr(new, field) for field in ("images", "scores", "seconds")}
+            new = new.model_copy(update=kept)
+        write_atomically(file, new.model_dump_json(indent=1).encode())
+
+    def load(self) -> list[Record]:
+        """Oldest first. A damaged record is missing, which the report then says of its cell."""
+        records = [record for file in self.folder.glob("*.json") if (record := _read(file))]
+        return sorted(records, key=lambda record: record.time)
+
+
+def _read(file: Path) -> Record | None:
+    try:
+        return Record.model_validate_json(file.read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return None
