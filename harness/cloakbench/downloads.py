@@ -48,5 +48,7 @@ def hub_file(repo: str, names: list[str], revision: str | None = None) -> Path |
             except RemoteEntryNotFoundError:
                 continue
             except Exception as error:  # a failed download must not pass for a file that does not exist
-                raise InputError(f"Downloading {name} from {repo} failed ({type(error).__name__}). Try again.") from error
+                raise InputError(
+                    f"Downloading {name} from {repo} failed ({type(error).__name__}). Try again."
+                ) from error
     return None

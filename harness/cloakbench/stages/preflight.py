@@ -29,6 +29,8 @@ def preflight(settings: Settings, cells: list[Cell], store: Path) -> Plan:
     for method in sorted({cell.method for cell in cells}):
         _remembered(cache, [method, settings.method[method]], partial(_try_method, method, settings))
 
+    if settings.weights and not settings.weights.is_dir():
+        raise InputError(f"The weights folder {settings.weights} does not exist. Check the setting weights.")
     metrics, not_measured = {}, {}
     for metric in settings.active_metrics:
         try:

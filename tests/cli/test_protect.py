@@ -1,0 +1,64 @@
+import shlex
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from cloakbench.cli import main
+from cloakbench.data.images import largest_change
+
+POCKET = "--preset pocket --method mist --set method.mist.steps=3"
+
+
+@pytest.fixture
+def protect(tmp_path, monkeypatch, photographs):
+    monkeypatch.chdir(tmp_path)
+    photographs(tmp_path / "in", 5)
+    photographs(tmp_path / "in" / "été 2020", 1, "coffee", ".JPG")
+    (tmp_path / "in" / "notes.txt").write_text("not a picture")
+    return lambda command_line: main(["protect", *shlex.split(command_line)])
+
+
+def read(folder):
+    return {str(file.relative_to(folder)): np.asarray(Image.open(file)) for file in sorted(folder.rglob("*.*"))}
+
+
+@pytest.mark.parametrize("budget", [0, 6])
+def test_the_folder_is_mirrored_within_the_budget(protect, tmp_path, capsys, budget):
+    assert protect(f"in {POCKET} --budget {budget} --out out") == 0
+    clean, protected = read(tmp_path / "out/clean"), read(tmp_path / "out/protected")
+    assert list(clean) == list(protected) == ["0.png", "1.png", "2.png", "3.png", "4.png", "été 2020/0.png"]
+    assert {largest_change(protected[name], clean[name]) for name in clean} == {budget}
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("pocket-model", "64×64", "notes.txt"))
+
+
+def test_an_images_draws_do_not_depend_on_its_neighbours(protect, tmp_path):
+    protect("in --preset pocket --method noise --budget 8 --out all")
+    (tmp_path / "in/0.jpg").unlink()
+    protect("in --preset pocket --method noise --budget 8 --out fewer")
+    everything, fewer = read(tmp_path / "all/protected"), read(tmp_path / "fewer/protected")
+    assert len(fewer) == 5
+    assert all(np.array_equal(image, everything[name]) for name, image in fewer.items())
+
+
+@pytest.mark.parametrize(
+    ("command_line", "extra_file", "message"),
+    [
+        ("in --method mist --budget 8 --out out", None, "protects nobody"),
+        ("in --preset pocket --budget 8 --out out", None, "one method and one budget"),
+        (f"nowhere {POCKET} --budget 8 --out out", None, "nowhere"),
+        (f"in {POCKET} --budget 8 --out in/out", None, "is inside"),
+        (f"in {POCKET} --budget 8 --out out", "in/0.png", "would both be written as 0.png"),
+        (f"in {POCKET} --budget 8 --out out", "in/z.png", "Cannot read in/z.png"),
+        (f"clean {POCKET} --budget 8 --out .", "clean/a.png", "would overwrite an input"),
+    ],
+)
+def test_refusals_write_nothing(protect, tmp_path, capsys, command_line, extra_file, message):
+    if extra_file:
+        (tmp_path / extra_file).parent.mkdir(exist_ok=True)
+        (tmp_path / extra_file).write_text("not a picture")
+    before = set(tmp_path.rglob("*"))
+    assert protect(command_line) == 2
+    assert message in capsys.readouterr().err
+    assert set(tmp_path.rglob("*")) == before

@@ -1,0 +1,103 @@
+import pytest
+
+from cloakbench.catalog import METHODS, METRICS
+from cloakbench.errors import InputError
+
+
+def test_later_layers_win(settings_from, tmp_path):
+    file = tmp_path / "my.toml"
+    file.write_text("seed = 1\n[train]\nsteps = 7\nlr = 0.5\n")
+    settings = settings_from(f"--config={file} --set train.steps=9 --set seed=2 --seed 3")
+    assert (settings.train.steps, settings.train.lr, settings.seed, settings.size) == (9, 0.5, 3, 64)
+
+
+def test_a_config_saved_on_windows_reads_the_same(settings_from, tmp_path):
+    text = 'budgets = [8]\n[dataset.faces]\nclass_prompt = "a café"\n'
+    (tmp_path / "plain.toml").write_text(text, encoding="utf-8")
+    (tmp_path / "windows.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert settings_from(f"--config={tmp_path}/windows.toml") == settings_from(f"--config={tmp_path}/plain.toml")
+
+
+def test_paths_in_a_config_are_relative_to_it(settings_from, tmp_path):
+    (tmp_path / "ckpt").mkdir()
+    (tmp_path / "my.toml").write_text('model.source = "ckpt"\ndataset.wikiart.folder = "art"\n')
+    settings = settings_from(f"--config={tmp_path}/my.toml")
+    assert (settings.model.source, settings.dataset["wikiart"].folder) == (str(tmp_path / "ckpt"), tmp_path / "art")
+
+
+@pytest.mark.parametrize(
+    ("command_line", "preset"),
+    [
+        ("", "pocket"),
+        ("--model a/b", "full"),
+        ("--set model.source=a/b", "full"),
+        ("--model a/b --preset pocket", "pocket"),
+    ],
+)
+def test_a_model_implies_the_full_preset(settings_from, command_line, preset):
+    assert settings_from(command_line).preset == preset
+
+
+def test_once_data_is_given_only_those_datasets_run(settings_from):
+    assert settings_from("--data wikiart=art").datasets == ["wikiart"]
+
+
+def test_only_the_pocket_presets_own_metrics_are_optional(settings_from):
+    assert settings_from().skip_unavailable_metrics
+    for command_line in ("--metrics lpips", "--metrics all", "--set metrics=lpips", "--preset full"):
+        assert not settings_from(command_line).skip_unavailable_metrics
+
+
+def test_selections_as_people_type_them(settings_from):
+    typed = settings_from("--method 'Mist, NOISE,' --method mist --budget 8/255,08,0 --dataset Faces")
+    assert [cell.id for cell in typed.cells] == [f"{m}-faces-eps{b}" for m in ("mist", "noise") for b in ("00", "08")]
+
+
+@pytest.mark.parametrize("preset", ["pocket", "full"])
+def test_presets_are_complete(settings_from, preset):
+    settings = settings_from(f"--preset {preset}")
+    assert set(settings.methods) == set(METHODS)
+    assert settings.active_metrics == list(METRICS)
+    for name, method in METHODS.items():
+        assert method.load().Settings(**settings.method[name]).model_dump() == settings.method[name]
+
+
+@pytest.mark.parametrize(
+    ("command_line", "message"),
+    [
+        ("--method mst", "Did you mean 'mist'"),
+        ("--metrics dino", "Did you mean 'dino_sim'"),
+        ("--dataset face", "Did you mean 'faces'"),
+        ("--adversary lora", "Choose from: dreambooth"),
+        ("--preset poket", "Did you mean 'pocket'"),
+        ("--set train.step=3", "Did you mean 'train.steps'"),
+        ("--set method.mist.step=3", "Did you mean 'method.mist.steps'"),
+        ("--set train.steps=-1", "train.steps = -1"),
+        ("--set train.steps=true", "train.steps = True"),
+        ("--set train.lr=nan", "train.lr = nan"),
+        ("--set train=3", "train is a table"),
+        ("--set method=mist", "set methods"),
+        ("--set size=100", "multiple of 8"),
+        ("--set steps", "KEY=VALUE"),
+        ("--budget 0.05", "whole number of 8-bit levels"),
+        ("--budget 256", "from 0 to 255"),
+        ("--budget=-4", "from 0 to 255"),
+        ("--subjects 0", "subjects = 0"),
+        ("--until train", "'protect'"),
+        ("--model=", "--model is empty"),
+        ("--data photos", "NAME=DIR"),
+        ("--data mine=photos", r"under \[dataset.mine\]"),
+        ("--data faces=a --data faces=b", "two folders"),
+        ("--config=missing.toml", "missing.toml"),
+    ],
+)
+def test_bad_settings_are_explained(settings_from, command_line, message):
+    with pytest.raises(InputError, match=message):
+        settings_from(command_line)
+
+
+@pytest.mark.parametrize(("name", "message"), [("chemistry", "-k mist"), ("my-art", "lower-case letters")])
+def test_dataset_names_must_suit_ids(settings_from, name, message):
+    prompts = " ".join(f"--set dataset.{name}.{kind}_prompt=x" for kind in ("instance", "class", "attack"))
+    with pytest.raises(InputError, match=message):
+        settings_from(prompts)

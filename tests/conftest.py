@@ -1,0 +1,139 @@
+import argparse
+import os
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings as hypothesis_settings
+from PIL import Image
+
+from cloakbench.config.load import load_settings
+from cloakbench.config.options import OPTIONS, Options, argument
+from cloakbench.errors import InputError
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+hypothesis_settings.load_profile("seeded")
+
+QUICK = """
+subjects = 2
+metrics = "psnr,max_change,gen_psnr"
+train = {steps = 3, class_images = 4, class_steps = 2}
+sample = {images = 2, steps = 2}
+method = {advdm.steps = 2, mist.steps = 2, photoguard.steps = 2}
+"""
+
+
+@pytest.fixture(scope="session", autouse=True)
+def keep_imports():
+    """pytester unloads what a test imported, but NumPy and torch cannot be loaded twice. Its runs are subprocesses."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("_pytest.pytester.SysModulesSnapshot.restore", lambda self: None)
+        yield
+
+
+@pytest.fixture(scope="session")
+def root():
+    return Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session")
+def quick_config(tmp_path_factory):
+    """The pocket preset cut to a few steps."""
+    file = tmp_path_factory.mktemp("config") / "quick.toml"
+    file.write_text(QUICK)
+    return file
+
+
+@pytest.fixture(scope="session")
+def settings_from():
+    def parse(command_line="", **keywords):
+        parser = argparse.ArgumentParser()
+        for flag in OPTIONS:
+            parser.add_argument(flag, **argument(flag))
+        return load_settings(Options(parser.parse_args(shlex.split(command_line))), **keywords)
+
+    return parse
+
+
+@pytest.fixture(scope="session")
+def pocket(settings_from):
+    return settings_from()
+
+
+@pytest.fixture(scope="session")
+def model(pocket):
+    import torch
+
+    from cloakbench.diffusion.checkpoint import locate
+    from cloakbench.diffusion.load import load_model
+
+    torch.set_num_threads(1)
+    return load_model(locate(pocket.model))
+
+
+@pytest.fixture(scope="session")
+def noise_model(model):
+    """The pocket networks, read as predicting noise on Stable Diffusion's own scheduler."""
+    from dataclasses import replace
+
+    from diffusers import PNDMScheduler
+
+    sampler = PNDMScheduler(
+        beta_start=0.00085, beta_end=0.012, beta_schedule="scaled_linear", skip_prk_steps=True, steps_offset=1
+    )
+    return replace(model, sampler=sampler)
+
+
+@pytest.fixture(scope="session")
+def face():
+    from cloakbench.data.drawn import draw_subject
+
+    return draw_subject("faces", 0, 64)
+
+
+@pytest.fixture(scope="session")
+def weights_of():
+    """All of a model's weights as one tensor."""
+    import torch
+
+    return lambda *networks: torch.cat([weight.flatten() for network in networks for weight in network.parameters()])
+
+
+@pytest.fixture(scope="session")
+def needs():
+    """Skip for want of something from outside the repository, except in CI, which must provide it."""
+    return lambda what: (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+@pytest.fixture(scope="session")
+def dino_files(needs):
+    from cloakbench.metrics.weights import find_weights
+
+    try:
+        return find_weights("dino_sim", None)
+    except InputError:
+        needs("facebook/dinov2-small from the hub")
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    """For subprocesses: no downloads, and none of the user's torchvision weights."""
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
+
+
+@pytest.fixture(scope="session")
+def photographs():
+    """Write `count` different crops of one of scikit-image's photographs into a folder."""
+    import skimage.data
+
+    def write(folder, count=8, name="chelsea", suffix=".jpg"):
+        folder.mkdir(parents=True, exist_ok=True)
+        photo = np.asarray(getattr(skimage.data, name)())
+        files = [folder / f"{index}{suffix}" for index in range(count)]
+        for index, file in enumerate(files):
+            Image.fromarray(photo[4 * index :, 9 * index :]).save(file)
+        return files
+
+    return write

@@ -1,0 +1,77 @@
+import math
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchvision.models import alexnet as untrained_alexnet
+from transformers import AutoModel, BitImageProcessorPil
+
+from cloakbench.data.drawn import draw_subject
+from cloakbench.errors import InputError
+from cloakbench.metrics.build import build, verify
+from cloakbench.metrics.weights import find_weights
+
+
+def flat(*levels):
+    return np.stack([np.full((16, 16, 3), level, dtype=np.uint8) for level in levels])
+
+
+def decibels(error):
+    return 20 * math.log10(255 / error)
+
+
+@pytest.mark.parametrize(
+    ("metric", "images", "against", "expected"),
+    [
+        ("psnr", flat(104, 92), flat(100, 100), (decibels(4) + decibels(8)) / 2),
+        ("psnr", flat(100), flat(100), 80),
+        ("gen_psnr", flat(0, 10), flat(20, 40, 50), np.mean([decibels(e) for e in (20, 40, 50, 10, 30, 40)])),
+        ("max_change", flat(3, 250), flat(0, 255), 5),
+        ("ssim", flat(51), flat(102), (2 * 0.2 * 0.4 + 1e-4) / (0.2**2 + 0.4**2 + 1e-4)),
+        ("ciede2000", flat(0), flat(255), 100 * 16),
+    ],
+)
+def test_values_worked_out_by_hand(metric, images, against, expected):
+    assert build(metric, [])(images, against) == pytest.approx(expected, rel=1e-4)
+
+
+def test_dino_sim_follows_the_models_own_recipe(dino_files, face):
+    network = AutoModel.from_pretrained(dino_files[0].parent, use_kernels=False)
+    processor = BitImageProcessorPil(
+        size={"shortest_edge": 256}, image_mean=[0.485, 0.456, 0.406], image_std=[0.229, 0.224, 0.225]
+    )
+    with torch.no_grad():
+        tokens = network(**processor([Image.fromarray(p) for p in face.protect], return_tensors="pt")).pooler_output
+    expected = torch.cosine_similarity(tokens[:2, None], tokens[None, 2:], dim=-1).mean().item()
+    assert build("dino_sim", dino_files)(face.protect[:2], face.protect[2:]) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("dataset", ["faces", "paintings"])
+def test_dino_sim_tells_subjects_apart(dino_files, dataset):
+    measure = build("dino_sim", dino_files, dino_size=112)
+    one, other = draw_subject(dataset, 0, 64), draw_subject(dataset, 1, 64)
+    assert measure(one.protect, one.reference) > measure(other.protect, one.reference)
+
+
+def test_real_weights_are_accepted_from_the_users_folder(dino_files, alexnet, tmp_path):
+    (tmp_path / "dinov2-small").mkdir()
+    for file in dino_files:
+        (tmp_path / "dinov2-small" / file.name).symlink_to(file)
+    shutil.copy(alexnet, tmp_path)
+    for metric in ("dino_sim", "lpips"):
+        files = find_weights(metric, tmp_path)
+        assert all(file.is_relative_to(tmp_path) for file in files)
+        verify(metric, files)
+
+
+def test_other_weights_under_the_right_name_are_refused(tmp_path):
+    file = tmp_path / "alexnet-owt-7be5be79.pth"
+    torch.manual_seed(0)
+    torch.save(untrained_alexnet().features.state_dict(prefix="features."), file)
+    with pytest.raises(InputError, match="does not hold the published weights"):
+        verify("lpips", [file])
+    file.write_text("<html>Access denied</html>")
+    with pytest.raises(InputError, match="cannot be loaded"):
+        verify("lpips", [file])

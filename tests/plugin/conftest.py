@@ -1,0 +1,43 @@
+import shlex
+import shutil
+
+import pandas as pd
+import pytest
+
+
+class Bench:
+    """A copy of the repository's pytest configuration and bench/, in which real pytest runs."""
+
+    def __init__(self, pytester, config):
+        self.pytester, self.config, self.path = pytester, config, pytester.path
+
+    def run(self, command_line, quick=True):
+        config = [f"--config={self.config}"] if quick else []
+        return self.pytester.runpytest_subprocess("bench", *config, *shlex.split(command_line), timeout=400)
+
+    def patch(self, code):
+        with (self.path / "conftest.py").open("a") as file:
+            file.write(code)
+
+    def results(self, folder="reports/pocket"):
+        return pd.read_csv(self.path / folder / "results.csv")
+
+    def page(self, folder="reports/pocket"):
+        return (self.path / folder / "index.html").read_text()
+
+
+@pytest.fixture
+def bench(request, root, quick_config, offline, monkeypatch):
+    from huggingface_hub import constants
+
+    monkeypatch.setenv("HF_HUB_CACHE", constants.HF_HUB_CACHE)  # pytester moves the home folder
+    pytester = request.getfixturevalue("pytester")
+    for name in ("conftest.py", "pyproject.toml"):
+        shutil.copy(root / name, pytester.path)
+    shutil.copytree(root / "bench", pytester.path / "bench")
+    return Bench(pytester, quick_config)
+
+
+@pytest.fixture(params=["-n 0", "-n 2"])
+def workers(request):
+    return request.param

@@ -1,0 +1,76 @@
+import pytest
+
+from cloakbench.catalog import METHODS
+from cloakbench.errors import InputError
+from cloakbench.plugin.workers import check_gpus, lease_gpu
+
+NO_TORCH = """
+import sys
+def pytest_unconfigure():
+    assert not {"torch", "pandas"} & sys.modules.keys()
+"""
+
+
+def collected(bench, command_line):
+    result = bench.run(f"--collect-only -q {command_line}", quick=False)
+    assert result.ret == 0
+    return [line.partition("[")[2][:-1] for line in result.outlines if "::test_cell[" in line]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_methods_name_selects_its_8_cells_without_torch(bench, method):
+    bench.patch(NO_TORCH)
+    expected = [f"{method}-{name}-eps{budget:02d}" for name in ("faces", "paintings") for budget in (4, 8, 12, 16)]
+    assert collected(bench, f"-k {method}") == expected
+
+
+def test_exact_selection(bench):
+    assert collected(bench, "--method noise --dataset paintings --budget 255,0") == [
+        "noise-paintings-eps00",
+        "noise-paintings-eps255",
+    ]
+
+
+def test_without_cells_the_plugin_does_nothing(bench, workers):
+    bench.patch(NO_TORCH)
+    bench.pytester.makepyfile(test_other="def test_sum(): assert 1 + 1 == 2")
+    result = bench.run(f"test_other.py -k test_sum {workers}", quick=False)
+    assert result.ret == 0
+    result.assert_outcomes(passed=1)
+    result.stdout.no_fnmatch_line("*leaderboard*")
+    assert not (bench.path / ".cloakbench").exists()
+    assert not (bench.path / "reports").exists()
+
+
+@pytest.mark.parametrize(
+    ("command_line", "message"),
+    [
+        ("--method mst", "Did you mean 'mist'"),
+        ("--data faces=photos", "3.jpg"),
+        ("--preset pocket --model=nowhere", "nowhere is not on disk"),
+        ("--metrics lpips", "Cannot measure lpips"),
+        ("--report-dir=conftest.py/out", "--report-dir"),
+    ],
+)
+def test_bad_input_is_reported_once_before_any_cell(bench, photographs, workers, command_line, message):
+    photographs(bench.path / "photos" / "anna")[3].write_text("")
+    result = bench.run(f"--subjects 1 {workers} {command_line}")
+    output = "\n".join(result.outlines + result.errlines)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert output.count(message) == 1
+    assert "Traceback" not in output
+    assert not (bench.path / ".cloakbench/records").exists()
+
+
+def test_a_scheduler_that_would_lose_cells_is_refused(bench):
+    bench.run("-n 2 --dist loadgroup").stderr.fnmatch_lines(["*--dist loadgroup does not suit cells*"])
+
+
+def test_each_worker_gets_a_gpu_of_its_own(pytester, monkeypatch, tmp_path):
+    monkeypatch.setattr("cloakbench.diffusion.device.gpu_count", lambda: 2)
+    first, second, replacement = (pytester.parseconfig() for _ in range(3))
+    assert [lease_gpu(first, tmp_path), lease_gpu(second, tmp_path)] == ["cuda:0", "cuda:1"]
+    first._ensure_unconfigure()
+    assert lease_gpu(replacement, tmp_path) == "cuda:0"
+    with pytest.raises(InputError, match="Use -n 2"):
+        check_gpus(pytester.parseconfig("--tx=popen", "--tx=popen", "--tx=popen"), "cuda")

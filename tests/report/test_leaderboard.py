@@ -1,0 +1,53 @@
+import pytest
+
+from cloakbench.report import text
+from cloakbench.report.export import results_csv
+
+
+def ranks(board):
+    (table,) = board.tables
+    return [(row.cell.method, table.rank(row), row.status) for row in table.methods + table.controls]
+
+
+def test_the_lowest_likeness_ranks_first_and_controls_have_no_rank(records, board):
+    result = board(records("advdm", 0.5, 0.7) + records("mist", 0.2, 0.8) + records("clean", 0.1, 0.1))
+    assert ranks(result) == [("mist", 1, ""), ("advdm", 2, ""), ("clean", None, "")]
+    assert result.tables[0].methods[0].means == pytest.approx({"dino_sim": 0.5, "psnr": 30})
+    assert [line.split() for line in text.lines(result)][2] == ["1", "mist", "0.500", "30.00", "not", "measured"]
+
+
+def test_a_cell_without_all_its_subjects_has_no_numbers(records, board):
+    failed = records("mist", 0.1) + records("mist", 0.1, 0.1, failure="not finite")[1:]
+    result = board(records("advdm", 0.1) + failed + records("noise", 0.8, 0.8))
+    assert ranks(result) == [("noise", 1, ""), ("advdm", None, "unfinished"), ("mist", None, "failed")]
+    assert set(result.long().method) == {"noise"}
+
+
+def test_a_metric_that_one_subject_lacks_is_not_averaged_over_the_rest(records, board):
+    result = board(records("mist", 0.1) + records("mist", 0.1, 0.1, scores={"psnr": 30.0})[1:])
+    assert ranks(result) == [("mist", None, "")]
+    assert set(result.long().metric) == {"psnr"}
+    assert list(result.not_measured) == ["dino_sim", "lpips"]
+
+
+def test_other_subjects_or_method_settings_do_not_mix(records, board):
+    mist = records("mist", 0.1, 0.1)
+    elsewhere = records("advdm", 0.1, 0.1, cohort=mist[0].cohort.model_copy(update={"key": "second"}))
+    everything = mist + records("photoguard", 0.1, 0.1, method_settings={"steps": 1}) + elsewhere
+    assert ranks(board(everything)) == [("mist", 1, "")]
+    assert ranks(board(everything, cohorts={})) == [("advdm", 1, "")]
+
+
+def test_older_code_is_marked(records, board):
+    assert ranks(board(records("mist", 0.1, 0.1, code="before"))) == [("mist", 1, "older code")]
+
+
+def test_the_csv_is_long_and_sorted_by_number(records, board):
+    result = board(records("mist", 0.25, 1 / 3, budget=16) + records("mist", 0.5, 0.75, budget=4), ["dino_sim"])
+    assert results_csv(result).splitlines() == [
+        "preset,dataset,method,budget,adversary,subject,metric,value",
+        "pocket,faces,mist,4,dreambooth,<b>bob</b>,dino_sim,0.75",
+        "pocket,faces,mist,4,dreambooth,anna,dino_sim,0.5",
+        "pocket,faces,mist,16,dreambooth,<b>bob</b>,dino_sim,0.33333333",
+        "pocket,faces,mist,16,dreambooth,anna,dino_sim,0.25",
+    ]

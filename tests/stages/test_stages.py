@@ -1,0 +1,198 @@
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from cloakbench.catalog import METHODS, Cell
+from cloakbench.diffusion.draws import Draws
+from cloakbench.diffusion.pixels import LEVEL
+from cloakbench.errors import BrokenRun, InputError
+from cloakbench.protections import noise
+from cloakbench.stages import Controls, Recorder, Scorer, Surrogate, Trainer
+from cloakbench.stages import trainer as trainer_module
+from cloakbench.stages.preflight import preflight
+from cloakbench.stages.progress import Progress
+from cloakbench.stages.worker import Worker
+from cloakbench.store.records import Records
+
+
+@pytest.fixture
+def stages(settings_from, quick_config, tmp_path):
+    """A fresh worker's stages, on this test's store."""
+
+    def make(command_line="", store="store"):
+        settings = settings_from(f"--config={quick_config} --dataset faces {command_line}")
+        plan = preflight(settings, settings.cells, tmp_path / store)
+        worker = Worker(plan, Progress(print), "cpu")
+        trainer, scorer, recorder = Trainer(worker), Scorer(worker), Recorder(plan, worker.progress)
+        subjects = plan.datasets["faces"].subjects
+        return SimpleNamespace(
+            worker=worker,
+            subjects=subjects,
+            subject=subjects[0],
+            protect=partial(Surrogate(worker).protect, subjects[0]),
+            trainer=trainer,
+            scorer=scorer,
+            recorder=recorder,
+            controls=Controls(trainer, scorer, recorder),
+            records=Records(plan.store, plan.setup),
+        )
+
+    return make
+
+
+@pytest.fixture
+def seeds_used(monkeypatch):
+    """The seed of every generator that an action draws from, in order. The global generator must stay unused."""
+    seeds, original = [], Draws.generators
+
+    def spy(self, purpose):
+        generators = original(self, purpose)
+        seeds.extend(
+            generator.initial_seed() % 2**32 for generator in generators
+        )  # all that torch's CPU generator uses
+        return generators
+
+    def watch(action, *arguments):
+        seeds.clear()
+        state = torch.get_rng_state()
+        action(*arguments)
+        assert seeds
+        assert torch.equal(torch.get_rng_state(), state)
+        return list(seeds)
+
+    monkeypatch.setattr(Draws, "generators", spy)
+    return watch
+
+
+def test_attack_and_victim_share_no_draws_and_every_method_meets_the_same_victim(stages, seeds_used):
+    run = stages()
+    assert run.worker.model  # building networks draws from the global generator
+    attacks = {seed for method in METHODS for seed in seeds_used(run.protect, method, 8)}
+    with_class_images = seeds_used(run.trainer.clean, run.subject)
+    victims = [seeds_used(run.trainer.personalize, run.subject, run.protect(method, 8)) for method in METHODS]
+    assert attacks.isdisjoint(with_class_images)
+    assert all(victim == victims[0] for victim in victims)
+    assert set(victims[0]) < set(with_class_images)
+    assert set(seeds_used(run.trainer.clean, run.subjects[1])).isdisjoint(with_class_images)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_budget_0_returns_the_input(stages, method):
+    run = stages()
+    assert run.protect(method, 0).images["protected"] == run.subject.originals
+
+
+def test_the_budget_is_checked_on_the_saved_files(stages, monkeypatch):
+    monkeypatch.setattr(
+        noise, "protect", lambda task, settings: (task.clean - (task.budget + 0.6) * LEVEL).clamp(-1, 1)
+    )
+    for _ in ("computed", "stored"):
+        with pytest.raises(BrokenRun, match="changed by 9 levels, over the budget of 8"):
+            stages().protect("noise", 8)
+
+
+def test_the_victim_learns_from_the_images_it_is_given(stages):
+    run = stages()
+    outputs = [run.trainer.untuned(run.subject), run.trainer.clean(run.subject)]
+    outputs += [run.trainer.personalize(run.subject, run.protect("mist", budget)) for budget in (16, 0)]
+    untuned, clean, protected, unchanged = (run.worker.cache.get(output.images["generated"]) for output in outputs)
+    assert len({images.tobytes() for images in (untuned, clean, protected)}) == 3
+    assert np.array_equal(clean, unchanged)
+
+
+def test_a_stored_cell_loads_no_model(stages):
+    for expected in (True, False):
+        run = stages()
+        generated = run.trainer.personalize(run.subject, run.protect("mist", 8))
+        assert run.scorer.generation(generated, run.subject).fresh is expected
+        assert ("model" in vars(run.worker)) is expected
+
+
+@pytest.mark.parametrize(
+    ("change", "recomputed"),
+    [
+        ("--set method.advdm.steps=1 --subjects 1 --metrics ssim", set()),
+        ("--set method.mist.steps=1", {"protect"}),
+        ("--set dataset.faces.attack_prompt=x", {"protect"}),
+        ("--set dataset.faces.class_prompt=x", {"generate"}),
+        ("--set dataset.faces.instance_prompt=x", {"generate"}),
+        ("--set train.lr=1e-4", {"generate"}),
+        ("--set sample.guidance=3", {"generate"}),
+        ("--set precision=bf16", {"generate"}),
+        ("--seed 1", {"protect", "generate"}),
+        ("--set size=32", {"protect", "generate"}),
+        ("--set model.prediction=epsilon --set sample.steps=3", {"protect"}),
+    ],
+)
+def test_a_changed_setting_is_never_served_the_old_result(stages, change, recomputed):
+    for command_line in ("", change):
+        run = stages(command_line)
+        fresh = {"protect": run.protect("mist", 8).fresh}
+        if "prediction" not in command_line:
+            fresh["generate"] = run.trainer.clean(run.subject).fresh
+    assert {stage for stage in fresh if fresh[stage]} == recomputed
+
+
+def test_class_images_are_made_once(stages, monkeypatch):
+    made, original = [], Trainer._sample
+    monkeypatch.setattr(
+        trainer_module.Trainer, "_sample", lambda *arguments: made.append(arguments[-1]) or original(*arguments)
+    )
+    for index in range(2):
+        run = stages()
+        run.trainer.clean(run.subjects[index])
+    assert made == ["class images", "sample", "sample"]
+
+
+def test_a_worker_passes_over_a_control_that_is_being_made_and_returns_to_it(stages):
+    first, second, seen = stages(), stages(), []
+    clean = first.trainer.clean
+
+    def interrupted(subject):
+        second.controls.measure(second.subjects, wait=False)
+        seen.extend((record.cell.method, record.subject) for record in second.records.load())
+        return clean(subject)
+
+    first.trainer.clean = interrupted
+    first.controls.measure([first.subject], wait=True)
+    assert seen == [("untuned", "person00"), ("clean", "person01"), ("untuned", "person01")]
+    second.controls.measure(second.subjects, wait=True)
+    assert len(second.records.load()) == 4
+    assert [timing.stage for timing in second.recorder.timings].count("train") == 1
+
+
+def test_a_run_that_measures_less_keeps_the_other_scores(stages):
+    for metrics in ("psnr", "ssim"):
+        run = stages(f"--metrics {metrics}")
+        with run.recorder.record(Cell("noise", "faces", 8), run.subject) as record:
+            record.add(run.scorer.perceptibility(record.add(run.protect("noise", 8)), run.subject))
+    (record,) = run.records.load()
+    assert set(record.scores) == {"psnr", "ssim"}
+
+
+def test_a_non_finite_score_fails(stages, monkeypatch):
+    run = stages()
+    monkeypatch.setattr("cloakbench.metrics.pixels.psnr", lambda: lambda a, b: float("nan"))
+    with pytest.raises(BrokenRun, match="psnr came out as nan"):
+        run.scorer.perceptibility(run.protect("noise", 8), run.subject)
+
+
+@pytest.mark.parametrize(
+    ("command_line", "message"),
+    [
+        ("--dataset vggface2", "--data vggface2=DIR"),
+        ("--data faces=nowhere", "nowhere: No such file"),
+        ("--subjects 101", "has 100 subjects"),
+        ("--set method.mist.steps=many", "method.mist.steps = 'many'"),
+        ("--set sample.steps=1000", "sample.steps = 1000"),
+        ("--set size=24 --metrics lpips", "at least 31 px"),
+        ("--set weights=nowhere", "nowhere"),
+        (f"--set 'dataset.faces.class_prompt={'a ' * 20}'", "Shorten it"),
+    ],
+)
+def test_preflight_refuses(stages, command_line, message):
+    with pytest.raises(InputError, match=message):
+        stages(command_line)
