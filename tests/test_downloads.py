@@ -78,7 +78,12 @@ def test_a_hub_id_is_downloaded_once_and_its_commit_recorded(hub, model, weights
 
 @pytest.mark.parametrize(
     ("source", "message"),
-    [("lab/typo", "lab/typo is not on disk, and the hub"), ("stabilityai/stable-diffusion-2-1", "sd2-community")],
+    [
+        ("lab/typo", "lab/typo is not on disk, and the hub"),
+        ("stabilityai/stable-diffusion-2-1", "sd2-community"),
+        ("models/sd--v15", "not on disk"),
+        ("models/sd.safetensors", r"not on disk\. Give"),
+    ],
 )
 def test_a_missing_hub_id_is_explained(hub, source, message):
     with pytest.raises(InputError, match=message):

@@ -1,10 +1,10 @@
 """Getting files from the network without hanging when there is none."""
 
 import threading
-from contextlib import suppress
 from functools import cache
 from http.client import HTTPException
 from pathlib import Path
+from ssl import SSLCertVerificationError
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -24,10 +24,15 @@ def reachable(url: str) -> bool:
     answered = threading.Event()
 
     def ask() -> None:
-        with suppress(OSError, HTTPException):
-            with suppress(HTTPError):
-                urlopen(Request(url, method="HEAD"), timeout=PATIENCE_SECONDS).close()
-            answered.set()
+        try:
+            urlopen(Request(url, method="HEAD"), timeout=PATIENCE_SECONDS).close()
+        except (OSError, HTTPException) as error:
+            # A refusal is an answer, and the libraries may trust a certificate that urllib does not.
+            if not (
+                isinstance(error, HTTPError) or isinstance(getattr(error, "reason", None), SSLCertVerificationError)
+            ):
+                return
+        answered.set()
 
     # A thread, because the timeout does not cover looking up the name.
     thread = threading.Thread(target=ask, daemon=True)

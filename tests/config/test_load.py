@@ -39,7 +39,8 @@ def test_a_model_implies_the_full_preset(settings_from, command_line, preset):
 
 
 def test_once_data_is_given_only_those_datasets_run(settings_from):
-    assert settings_from("--data wikiart=art").datasets == ["wikiart"]
+    for earlier in ("", "--set datasets=faces", "--set dataset.vggface2.folder=x"):
+        assert settings_from(f"{earlier} --data wikiart=art").datasets == ["wikiart"]
 
 
 def test_only_the_pocket_presets_own_metrics_are_optional(settings_from):
@@ -88,6 +89,8 @@ def test_presets_are_complete(settings_from, preset):
         ("--data photos", "NAME=DIR"),
         ("--data mine=photos", r"under \[dataset.mine\]"),
         ("--data faces=a --data faces=b", "two folders"),
+        ("--data wikiart=a --dataset faces", "leaves out all"),
+        ("--until protect --metrics psnr,dino_sim", "to measure dino_sim"),
         ("--config=missing.toml", "missing.toml"),
     ],
 )

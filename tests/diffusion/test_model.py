@@ -58,7 +58,7 @@ def test_a_sample_depends_on_its_own_seed_only(model, noise_model, kind):
 @pytest.mark.parametrize(
     ("output", "message"),
     [
-        (lambda x: x * 0 - 1, "flat colour"),
+        (lambda x: x * 0.004, "flat colour"),
         (lambda x: x * torch.nan, "not finite"),
         (lambda x: x[:1].expand_as(x), "same"),
     ],

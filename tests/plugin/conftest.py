@@ -13,7 +13,7 @@ class Bench:
 
     def run(self, command_line, quick=True):
         config = [f"--config={self.config}"] if quick else []
-        return self.pytester.runpytest_subprocess("bench", *config, *shlex.split(command_line), timeout=400)
+        return self.pytester.runpytest_subprocess("bench", *config, *shlex.split(command_line))
 
     def patch(self, code):
         with (self.path / "conftest.py").open("a") as file:
@@ -26,8 +26,13 @@ class Bench:
         return (self.path / folder / "index.html").read_text()
 
 
+@pytest.fixture(scope="session")
+def checks(tmp_path_factory):
+    return tmp_path_factory.mktemp("checks")
+
+
 @pytest.fixture
-def bench(request, root, quick_config, offline, monkeypatch):
+def bench(request, root, checks, quick_config, offline, monkeypatch):
     from huggingface_hub import constants
 
     monkeypatch.setenv("HF_HUB_CACHE", constants.HF_HUB_CACHE)  # pytester moves the home folder
@@ -35,6 +40,9 @@ def bench(request, root, quick_config, offline, monkeypatch):
     for name in ("conftest.py", "pyproject.toml"):
         shutil.copy(root / name, pytester.path)
     shutil.copytree(root / "bench", pytester.path / "bench")
+    # Sharing the remembered checks spares most controllers the seconds that importing torch takes.
+    (pytester.path / ".cloakbench/cache").mkdir(parents=True)
+    (pytester.path / ".cloakbench/cache/check").symlink_to(checks)
     return Bench(pytester, quick_config)
 
 

@@ -1,6 +1,6 @@
 """A broken run must never look like a result."""
 
-SELECTION = "--dataset faces --method noise --budget 4,8 --until protect"
+SELECTION = "--dataset faces --method noise --budget 4,8 --until protect --metrics psnr"
 
 SPOIL = """
 import os

@@ -25,12 +25,12 @@ def test_results_depend_on_neither_workers_nor_selection(bench):
 
 def test_progress_times_and_the_leaderboard(bench, workers):
     selection = f"--dataset faces --budget 8 {workers}"
-    result = bench.run(f"{selection} --method mist,noise --benchmark-json=times.json --benchmark-save=first")
-    result.assert_outcomes(passed=2)
+    result = bench.run(f"{selection} --method advdm,mist,noise --benchmark-json=times.json --benchmark-save=first")
+    result.assert_outcomes(passed=3)
     result.stdout.fnmatch_lines(
         [
             "mist-faces-eps08 person00: protect * s*",
-            "[[]2/2[]] * passed",
+            "[[]3/3[]] * passed",
             "protect[[]mist-faces-eps08[]] * 2",
             "*= leaderboard =*",
             "*does not predict*",
@@ -47,14 +47,12 @@ def test_progress_times_and_the_leaderboard(bench, workers):
     assert {stats["rounds"] for stats in times.values()} == {2}  # so the controls too were made once per subject
     assert not list((bench.path / ".cloakbench/runs").iterdir())
 
-    # A stored cell has no time, and a run shows the cells recorded before it.
-    result = bench.run(f"{selection} --method mist,advdm --benchmark-json=times.json")
+    # A stored cell has no time, a slower one is caught, and the cells recorded before stay on the leaderboard.
+    compare = "--benchmark-json=times.json --benchmark-compare --benchmark-compare-fail=min:100%"
+    result = bench.run(f"{selection} --method mist,noise --set method.mist.steps=40 {compare}")
     names = {entry["name"] for entry in json.loads((bench.path / "times.json").read_text())["benchmarks"]}
-    assert names == {f"{stage}[advdm-faces-eps08]" for stage in STAGES}
+    assert names == {f"{stage}[mist-faces-eps08]" for stage in STAGES}
     assert set(bench.results().method) == {"advdm", "mist", "noise", "clean", "untuned"}
-
-    slower = "--method mist --until protect --set method.mist.steps=60"
-    result = bench.run(f"{selection} {slower} --benchmark-compare --benchmark-compare-fail=min:100%")
     assert result.ret != 0
     result.stdout.fnmatch_lines(["protect[[]mist-faces-eps08[]] (0001_first)*"])
     result.stderr.fnmatch_lines(["*Performance has regressed*"])

@@ -34,11 +34,11 @@ def test_exact_selection(bench):
 def test_without_cells_the_plugin_does_nothing(bench, workers):
     bench.patch(NO_TORCH)
     bench.pytester.makepyfile(test_other="def test_sum(): assert 1 + 1 == 2")
-    result = bench.run(f"test_other.py -k test_sum {workers}", quick=False)
+    result = bench.run(f"test_other.py -k test_sum --store=store {workers}", quick=False)
     assert result.ret == 0
     result.assert_outcomes(passed=1)
     result.stdout.no_fnmatch_line("*leaderboard*")
-    assert not (bench.path / ".cloakbench").exists()
+    assert not (bench.path / "store").exists()
     assert not (bench.path / "reports").exists()
 
 
@@ -67,10 +67,11 @@ def test_a_scheduler_that_would_lose_cells_is_refused(bench):
 
 
 def test_each_worker_gets_a_gpu_of_its_own(pytester, monkeypatch, tmp_path):
-    monkeypatch.setattr("cloakbench.diffusion.device.gpu_count", lambda: 2)
+    monkeypatch.setattr("cloakbench.diffusion.device.gpu_ids", lambda: ["GPU-a", "GPU-b"])
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     first, second, replacement = (pytester.parseconfig() for _ in range(3))
-    assert [lease_gpu(first, tmp_path), lease_gpu(second, tmp_path)] == ["cuda:0", "cuda:1"]
+    assert [lease_gpu(first), lease_gpu(second)] == ["cuda:0", "cuda:1"]
     first._ensure_unconfigure()
-    assert lease_gpu(replacement, tmp_path) == "cuda:0"
-    with pytest.raises(InputError, match="Use -n 2"):
-        check_gpus(pytester.parseconfig("--tx=popen", "--tx=popen", "--tx=popen"), "cuda")
+    with pytest.raises(InputError, match="2 workers needs a GPU, and 1 are free"):
+        check_gpus(pytester.parseconfig("--tx=popen", "--tx=popen"), "cuda")
+    assert lease_gpu(replacement) == "cuda:0"

@@ -91,3 +91,9 @@ def test_a_non_finite_attack_fails(task, objective):
 def test_a_malformed_result_is_refused(task, spoil):
     with pytest.raises(BrokenRun, match="the method returned"):
         quantize(task(), spoil(task().clean))
+
+
+@pytest.mark.parametrize("other", ["advdm", "photoguard"])
+def test_both_of_mists_terms_matter_at_the_pocket_weight(task, protect, other):
+    fused, alone = (protect(name, task(budget=16), steps=40) - task().clean for name in ("mist", other))
+    assert 0.2 < torch.cosine_similarity(fused.flatten(), alone.flatten(), dim=0) < 0.85

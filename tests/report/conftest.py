@@ -6,11 +6,12 @@ from cloakbench.store.code import cell_code
 from cloakbench.store.records import Cohort, Record
 
 SETUP = {"preset": "pocket", "size": 64, "seed": 0, "model": {"name": "<i>model</i>"}}
-COHORT = Cohort(key="first", subjects=["anna", "<b>bob</b>"], prompts={"class_prompt": "<u>a</u>"}, drawn=True)
+PROMPTS = {"instance_prompt": "a photo of sks person", "class_prompt": "<u>a</u>", "attack_prompt": "a photo"}
+COHORT = Cohort(key="first", subjects=["anna", "<b>bob</b>"], prompts=PROMPTS, drawn=True)
 
 
 @pytest.fixture
-def records():
+def records(pocket):
     """A cell's records, one per value of dino_sim."""
 
     def make(method, *values, budget=8, **changes):
@@ -20,7 +21,7 @@ def records():
                 setup=SETUP,
                 cohort=COHORT,
                 cell=Cell(method, "faces", 0 if is_control else budget),
-                method_settings={},
+                method_settings=pocket.method.get(method, {}),
                 subject=subject,
                 code=cell_code(method),
                 versions={"torch": "2"},
@@ -34,11 +35,10 @@ def records():
 
 
 @pytest.fixture
-def board():
-    def make(records, metrics=("dino_sim", "psnr", "lpips"), cohorts=None):
-        cohorts = {"faces": COHORT} if cohorts is None else cohorts
-        return Leaderboard.of(
-            records, preset="pocket", metrics=list(metrics), method_settings={}, cohorts=cohorts, selected=[]
-        )
+def board(settings_from):
+    def make(records, command_line="", cohorts=None):
+        usual = "--metrics dino_sim,psnr,lpips --subjects 2 --set dataset.faces.class_prompt=<u>a</u>"
+        settings = settings_from(command_line if "--metrics" in command_line else f"{usual} {command_line}")
+        return Leaderboard.of(records, settings, {"faces": COHORT} if cohorts is None else cohorts, selected=[])
 
     return make

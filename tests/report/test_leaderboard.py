@@ -38,12 +38,29 @@ def test_other_subjects_or_method_settings_do_not_mix(records, board):
     assert ranks(board(everything, cohorts={})) == [("advdm", 1, "")]
 
 
+@pytest.mark.parametrize(
+    "change", ["--subjects 3", "--set dataset.faces.attack_prompt=x", "--set dataset.faces.folder=x"]
+)
+def test_a_dataset_outside_the_run_must_fit_its_settings(records, board, change):
+    assert board(records("mist", 0.1, 0.1), change, cohorts={}).rows == []
+
+
+def test_the_newest_record_of_a_subject_wins(records, board):
+    assert ranks(board(records("mist", 0.1, 0.1, failure="crashed") + records("mist", 0.2, 0.2))) == [("mist", 1, "")]
+
+
+@pytest.mark.parametrize(("clean", "doubted"), [(0.7, False), (0.5, True)])
+def test_a_ranking_is_doubted_if_fine_tuning_gains_nothing(records, board, clean, doubted):
+    result = board(records("mist", 0.1, 0.1) + records("clean", clean, clean) + records("untuned", 0.6, 0.6))
+    assert any("did not beat the untuned" in line for line in text.lines(result)) is doubted
+
+
 def test_older_code_is_marked(records, board):
     assert ranks(board(records("mist", 0.1, 0.1, code="before"))) == [("mist", 1, "older code")]
 
 
 def test_the_csv_is_long_and_sorted_by_number(records, board):
-    result = board(records("mist", 0.25, 1 / 3, budget=16) + records("mist", 0.5, 0.75, budget=4), ["dino_sim"])
+    result = board(records("mist", 0.25, 1 / 3, budget=16) + records("mist", 0.5, 0.75, budget=4), "--metrics dino_sim")
     assert results_csv(result).splitlines() == [
         "preset,dataset,method,budget,adversary,subject,metric,value",
         "pocket,faces,mist,4,dreambooth,<b>bob</b>,dino_sim,0.75",

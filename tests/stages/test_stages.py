@@ -1,9 +1,11 @@
+import shutil
 from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from cloakbench.catalog import METHODS, Cell
 from cloakbench.diffusion.draws import Draws
@@ -11,10 +13,10 @@ from cloakbench.diffusion.pixels import LEVEL
 from cloakbench.errors import BrokenRun, InputError
 from cloakbench.protections import noise
 from cloakbench.stages import Controls, Recorder, Scorer, Surrogate, Trainer
-from cloakbench.stages import trainer as trainer_module
 from cloakbench.stages.preflight import preflight
 from cloakbench.stages.progress import Progress
 from cloakbench.stages.worker import Worker
+from cloakbench.store import code
 from cloakbench.store.records import Records
 
 
@@ -41,6 +43,11 @@ def stages(settings_from, quick_config, tmp_path):
         )
 
     return make
+
+
+def computed(run):
+    outputs = {"protect": run.protect("mist", 8), "generate": run.trainer.clean(run.subject)}
+    return {stage for stage, output in outputs.items() if output.fresh}
 
 
 @pytest.fixture
@@ -124,23 +131,58 @@ def test_a_stored_cell_loads_no_model(stages):
         ("--set precision=bf16", {"generate"}),
         ("--seed 1", {"protect", "generate"}),
         ("--set size=32", {"protect", "generate"}),
-        ("--set model.prediction=epsilon --set sample.steps=3", {"protect"}),
     ],
 )
 def test_a_changed_setting_is_never_served_the_old_result(stages, change, recomputed):
-    for command_line in ("", change):
-        run = stages(command_line)
-        fresh = {"protect": run.protect("mist", 8).fresh}
-        if "prediction" not in command_line:
-            fresh["generate"] = run.trainer.clean(run.subject).fresh
-    assert {stage for stage in fresh if fresh[stage]} == recomputed
+    computed(stages())
+    assert computed(stages(change)) == recomputed
+
+
+def test_other_weights_or_pictures_at_the_same_path_are_never_served_the_old_result(
+    stages, pocket, photographs, tmp_path
+):
+    folder = shutil.copytree(pocket.model.source, tmp_path / "model")
+    command_line = f"--preset pocket --model={folder} --data faces={tmp_path}/cat --subjects 1"
+    photographs(tmp_path / "cat")
+    assert [computed(stages(command_line)), computed(stages(command_line))] == [{"protect", "generate"}, set()]
+
+    photographs(tmp_path / "cat", 1, "coffee")
+    assert computed(stages(command_line)) == {"protect", "generate"}
+
+    file = folder / "unet/diffusion_pytorch_model.safetensors"
+    save_file({key: weight * 1.001 for key, weight in load_file(file).items()}, file)
+    assert computed(stages(command_line)) == {"protect", "generate"}
+
+
+def test_the_full_preset_on_a_noise_predicting_model(stages, pocket, noise_model, tmp_path):
+    folder = shutil.copytree(pocket.model.source, tmp_path / "model")
+    noise_model.sampler.save_pretrained(folder / "scheduler")
+    run = stages(f"--model={folder} --set device=cpu --set threads=1 --set size=64")
+    assert (run.worker.plan.settings.precision, run.worker.plan.checkpoint.prediction) == ("bf16", "epsilon")
+    generated = run.trainer.personalize(run.subject, run.protect("mist", 8))
+    assert run.worker.cache.get(generated.images["generated"]).shape == (2, 64, 64, 3)
+
+
+def test_diverged_fine_tuning_fails_once_for_all_cells(stages, monkeypatch):
+    run = stages("--set train.lr=0.1 --set train.steps=10")
+    for _ in ("the first cell", "the next"):
+        recorder = Recorder(run.worker.plan, run.worker.progress)
+        Controls(run.trainer, run.scorer, recorder).measure([run.subject], wait=True)
+        with pytest.raises(BrokenRun, match="clean-faces person00: fine-tuning diverged"):
+            recorder.raise_failures()
+        monkeypatch.setattr(run.trainer, "clean", lambda subject: pytest.fail("trained again"))
+
+
+def test_code_edited_as_the_run_starts_is_not_stored_under_the_old_key(stages, monkeypatch):
+    run = stages()
+    monkeypatch.setitem(code.SOURCES, code.PACKAGE / "protections/mist.py", b"# what the key was made of")
+    with pytest.raises(BrokenRun, match=r"mist\.py was edited"):
+        run.protect("mist", 8)
 
 
 def test_class_images_are_made_once(stages, monkeypatch):
     made, original = [], Trainer._sample
-    monkeypatch.setattr(
-        trainer_module.Trainer, "_sample", lambda *arguments: made.append(arguments[-1]) or original(*arguments)
-    )
+    monkeypatch.setattr(Trainer, "_sample", lambda *arguments: made.append(arguments[-1]) or original(*arguments))
     for index in range(2):
         run = stages()
         run.trainer.clean(run.subjects[index])
@@ -172,6 +214,11 @@ def test_a_run_that_measures_less_keeps_the_other_scores(stages):
     (record,) = run.records.load()
     assert set(record.scores) == {"psnr", "ssim"}
 
+    # After an upgrade too, but marked until everything has been measured again.
+    for scores, made_by in (({"psnr": 1}, record.code), ({"psnr": 1, "ssim": 1}, "newer")):
+        run.records.save(record.model_copy(update={"code": "newer", "scores": scores}))
+        assert [(saved.scores, saved.code) for saved in run.records.load()] == [(record.scores | scores, made_by)]
+
 
 def test_a_non_finite_score_fails(stages, monkeypatch):
     run = stages()
@@ -196,3 +243,11 @@ def test_a_non_finite_score_fails(stages, monkeypatch):
 def test_preflight_refuses(stages, command_line, message):
     with pytest.raises(InputError, match=message):
         stages(command_line)
+
+
+def test_the_prediction_type_is_part_of_every_key(stages, pocket, noise_model, tmp_path):
+    folder = shutil.copytree(pocket.model.source, tmp_path / "model")
+    noise_model.sampler.save_pretrained(folder / "scheduler")
+    for prediction in ("epsilon", "v_prediction"):
+        run = stages(f"--preset pocket --model={folder} --set model.prediction={prediction}")
+        assert computed(run) == {"protect", "generate"}

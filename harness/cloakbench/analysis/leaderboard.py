@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import pandas as pd
 
 from cloakbench.catalog import CONTROLS, METHODS, METRICS, PRIMARY_METRIC, Cell
+from cloakbench.config.schema import Settings
+from cloakbench.data.drawn import DRAWN
 from cloakbench.store.code import cell_code
 from cloakbench.store.records import Cohort, Record
 
@@ -66,6 +67,14 @@ class Table:
     methods: list[Row]
     controls: list[Row]
 
+    @property
+    def doubt(self) -> str | None:
+        """A protection can only take away what fine-tuning would have gained."""
+        control = {row.cell.method: row for row in self.controls if PRIMARY_METRIC in row.means}
+        if len(control) == len(CONTROLS) and _weakness(control["clean"]) <= _weakness(control["untuned"]):
+            return "Fine-tuning on clean images did not beat the untuned model, so this ranking means little."
+        return None
+
     def rank(self, row: Row) -> int | None:
         """None for a control, and for a row without the primary metric: no other metric stands in for it."""
         if row.cell.method in CONTROLS or PRIMARY_METRIC not in row.means:
@@ -81,29 +90,24 @@ class Leaderboard:
 
     @classmethod
     def of(
-        cls,
-        records: list[Record],
-        *,
-        preset: str,
-        metrics: list[str],
-        method_settings: Mapping[str, Mapping[str, Any]],
-        cohorts: Mapping[str, Cohort],
-        selected: Collection[Cell],
+        cls, records: list[Record], settings: Settings, cohorts: Mapping[str, Cohort], selected: Collection[Cell]
     ) -> "Leaderboard":
-        """Every recorded cell with these method settings and cohorts, and every selected one even without a record.
+        """Every recorded cell that fits these settings and cohorts, and every selected one even without a record.
 
-        `records` are oldest first. A dataset that `cohorts` does not name is shown as it was last run.
+        `records` are oldest first. A dataset outside `cohorts` is shown as it was last run under such settings.
         """
-        cohorts = {record.cell.dataset: record.cohort for record in records} | dict(cohorts)
-        by_cell: dict[Cell, list[Record]] = defaultdict(list, {cell: [] for cell in selected})
+        cohorts = {r.cell.dataset: r.cohort for r in records if _fits(r.cell.dataset, r.cohort, settings)} | {**cohorts}
+        method_settings = {name: settings.method.get(name, {}) for name in (*METHODS, *CONTROLS)}
+        newest: dict[Cell, dict[str, Record]] = {cell: {} for cell in selected}
         for record in records:
-            method, cohort = record.cell.method, cohorts[record.cell.dataset]
-            comparable = record.cohort.key == cohort.key and record.method_settings == method_settings.get(method, {})
-            if comparable and (method in METHODS or method in CONTROLS):
-                by_cell[record.cell].append(record)
-        return cls(
-            preset, metrics, [Row(cell, cohorts[cell.dataset], by_cell[cell], metrics) for cell in sorted(by_cell)]
-        )
+            cell = record.cell
+            if record.cohort == cohorts.get(cell.dataset) and record.method_settings == method_settings.get(
+                cell.method
+            ):
+                newest.setdefault(cell, {})[record.subject] = record
+        metrics = settings.active_metrics
+        rows = [Row(cell, cohorts[cell.dataset], list(newest[cell].values()), metrics) for cell in sorted(newest)]
+        return cls(settings.preset, metrics, rows)
 
     @cached_property
     def tables(self) -> list[Table]:
@@ -157,3 +161,13 @@ class Leaderboard:
 def _weakness(row: Row) -> float:
     sign = 1 if METRICS[PRIMARY_METRIC].better == "lower" else -1
     return sign * row.means[PRIMARY_METRIC] if PRIMARY_METRIC in row.means else float("inf")
+
+
+def _fits(dataset: str, cohort: Cohort, settings: Settings) -> bool:
+    """Whether a run with these settings could have had this cohort."""
+    entry, count = settings.dataset.get(dataset), len(cohort.subjects)
+    if entry is None or entry.prompts != cohort.prompts or cohort.drawn != (dataset in DRAWN and not entry.folder):
+        return False
+    return count == settings.subjects or (
+        count < settings.subjects and not cohort.drawn and settings.allow_fewer_subjects
+    )

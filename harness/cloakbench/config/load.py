@@ -49,6 +49,9 @@ def load_settings(options: Options, *, require_preset: bool = False) -> Settings
     except ValidationError as error:
         raise invalid(error) from None
     _check_names(settings)
+    beyond = sorted(set(settings.metrics) - set(settings.active_metrics))
+    if beyond and settings.metrics != list(METRICS):
+        raise InputError(f"--until protect generates no images to measure {', '.join(beyond)} on. Drop one of the two.")
     return settings
 
 

@@ -77,6 +77,9 @@ class Options:
             named["dataset"] = {name.lower(): {"folder": folder} for name, folder in folders}
             if len(named["dataset"]) < len(folders):
                 raise InputError("--data gives one dataset two folders. Give each folder its own dataset name.")
+            selection = named.setdefault("datasets", ",".join(named["dataset"]))
+            if not named["dataset"].keys() & set(selection.replace(" ", "").lower().split(",")):
+                raise InputError(f"--dataset {selection} leaves out all that --data gives. Drop one of the two.")
         return [*(_setting(*_pair("--set", text)) for text in self.all("set")), named]
 
 

@@ -22,14 +22,19 @@ def choose_device(setting: str) -> str:
     )
 
 
-def gpu_count() -> int:
-    return torch.cuda.device_count()
+def gpu_ids() -> list[str]:
+    """Of cuda:0, cuda:1 and so on: names that do not depend on CUDA_VISIBLE_DEVICES."""
+    return [str(torch.cuda.get_device_properties(index).uuid) for index in range(torch.cuda.device_count())]
 
 
 def take(device: str, threads: int, workers: int) -> None:
     """Make this process compute on `device`, with `threads` threads or else its share of the cores."""
-    if device.startswith("cuda:"):
-        torch.cuda.set_device(device)
+    if device.startswith("cuda"):
+        # By default CUDA sums in any order, and newer cards run fp32 convolutions with a 10-bit mantissa.
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+        torch.backends.cudnn.allow_tf32 = False
+        torch.cuda.set_device(torch.device(device).index or 0)
     if threads:
         torch.set_num_threads(threads)
     elif "OMP_NUM_THREADS" not in os.environ:

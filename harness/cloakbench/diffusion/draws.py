@@ -28,6 +28,10 @@ class Draws:
         """The same streams, for a batch of these images."""
         return replace(self, images=tuple(map(str, images)))
 
+    def restarted(self) -> "Draws":
+        """Streams that give the same numbers again from their beginning."""
+        return replace(self, _streams={})
+
     def __getitem__(self, rows: slice) -> "Draws":
         return self.of(self.images[rows])
 

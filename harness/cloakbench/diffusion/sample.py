@@ -64,7 +64,8 @@ def sample(
 
 
 def _require_variety(pictures: list[Pixels]) -> None:
-    if any((picture == picture[0, 0]).all() for picture in pictures):
+    """To within a level: a decoder's output is never exactly constant."""
+    if any(picture.std(axis=(0, 1)).max() < 1 for picture in pictures):
         raise BrokenRun("a generated image is one flat colour")
-    if len(pictures) > 1 and all(np.array_equal(picture, pictures[0]) for picture in pictures):
+    if len(pictures) > 1 and np.std(pictures, axis=0, dtype=np.float32).mean() < 1:
         raise BrokenRun("all generated images are the same")

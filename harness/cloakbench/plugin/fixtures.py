@@ -24,7 +24,7 @@ def cloakbench_worker(pytestconfig: pytest.Config) -> Worker:
     return Worker(
         plan,
         Progress(partial(append_line, folder / PROGRESS_FILE)),
-        device=lease_gpu(pytestconfig, folder) if plan.device == "cuda" else plan.device,
+        device=lease_gpu(pytestconfig) if plan.device == "cuda" else plan.device,
         workers=getattr(pytestconfig, "workerinput", {}).get("workercount", 1),
     )
 

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Generator, Iterator
-from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -27,7 +26,7 @@ from cloakbench.store.records import Records
 class Run:
     def __init__(self, config: pytest.Config, selected: dict[str, Cell], store: Path, report_dir: Path) -> None:
         self.config, self.selected, self.report_dir = config, selected, report_dir
-        self.folder, self.start = config.stash[RUN_FOLDER], datetime.now(UTC)
+        self.folder = config.stash[RUN_FOLDER]
         self.passed: dict[str, bool] = {}  # by node id, once a cell has reported
         self.timings: list[Timing] = []
         self.summary: list[str] = []
@@ -77,10 +76,10 @@ class Run:
 
     def _record_loss(self, cell: Cell, reason: str) -> None:
         """Otherwise the page would show an earlier run's result for a cell that has just failed."""
-        done = {record.subject for record in self.records.load() if record.cell == cell and record.time >= self.start}
         for subject in self.plan.datasets[cell.dataset].subjects:
-            if subject.name not in done:
-                self.records.save(new_record(self.plan, cell, subject).model_copy(update={"failure": reason}))
+            lost = new_record(self.plan, cell, subject).model_copy(update={"failure": reason})
+            if not self.records.find(lost, since=self.plan.started):
+                self.records.save(lost)
 
     # Outermost, to come before pytest-benchmark saves its results.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -98,14 +97,8 @@ class Run:
 
     def _report(self) -> None:
         plan, settings = self.plan, self.plan.settings
-        board = Leaderboard.of(
-            self.records.load(),
-            preset=settings.preset,
-            metrics=settings.active_metrics,
-            method_settings=settings.method,
-            cohorts={name: dataset.cohort for name, dataset in plan.datasets.items()},
-            selected=self.selected.values(),
-        )
+        cohorts = {name: dataset.cohort for name, dataset in plan.datasets.items()}
+        board = Leaderboard.of(self.records.load(), settings, cohorts, self.selected.values())
         page = self.report_dir / "index.html"
         write_atomically(self.report_dir / "results.csv", results_csv(board).encode())
         write_atomically(page, render_page(board, plan.setup, settings.caveat, Cache(plan.store)).encode())

@@ -1,7 +1,10 @@
 """How xdist's workers share the cells and the GPUs."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from getpass import getuser
 from pathlib import Path
+from tempfile import gettempdir
 
 import pytest
 from filelock import FileLock, Timeout
@@ -22,24 +25,29 @@ def prepare_scheduler(config: pytest.Config) -> None:
 
 def check_gpus(config: pytest.Config, device: str) -> None:
     if device == "cuda":
-        from cloakbench.diffusion.device import gpu_count
-
-        workers, gpus = len(config.getoption("tx", None) or []), gpu_count()
-        if workers > gpus:
+        with ExitStack() as leases:
+            free = len([leases.callback(lock.release) for _, lock in _free_gpus()])
+        if (workers := len(config.getoption("tx", None) or []) or 1) > free:
             raise InputError(
-                f"{workers} workers need {workers} GPUs, and there are {gpus}. Use -n {gpus}, or share one "
+                f"Each of {workers} workers needs a GPU, and {free} are free of other runs. Lower -n, or share one "
                 "with --set device=cuda:0."
             )
 
 
-def lease_gpu(config: pytest.Config, folder: Path) -> str:
+def lease_gpu(config: pytest.Config) -> str:
     """A GPU for as long as this worker lives. Not by its number: a dead worker's replacement gets a new one."""
-    from cloakbench.diffusion.device import gpu_count
+    for device, lock in _free_gpus():
+        config.add_cleanup(lock.release)
+        return device
+    raise InputError("Another run has taken the last GPU. Run again when it is free.")
 
-    for index in range(gpu_count()):
-        lock = FileLock(folder / f"gpu{index}.lock")
+
+def _free_gpus() -> Iterator[tuple[str, FileLock]]:
+    """Each with its lock acquired. The locks are this machine's, whereas a store may be shared by several."""
+    from cloakbench.diffusion.device import gpu_ids
+
+    for index, name in enumerate(gpu_ids()):
+        lock = FileLock(Path(gettempdir(), f"cloakbench-{getuser()}-{name}.lock"))
         with suppress(Timeout):
             lock.acquire(blocking=False)
-            config.add_cleanup(lock.release)
-            return f"cuda:{index}"
-    raise RuntimeError("Every GPU is taken by another worker of this run.")
+            yield f"cuda:{index}", lock

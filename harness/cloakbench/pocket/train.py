@@ -1,8 +1,6 @@
 """Train the pocket model from nothing: `python -m cloakbench.pocket.train OUT` (about an hour on one core)."""
 
 import argparse
-import math
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from random import Random
 
@@ -17,6 +15,7 @@ from cloakbench.data.faces import Person
 from cloakbench.data.paintings import Artist
 from cloakbench.pocket import networks
 from cloakbench.pocket.captions import IDENTIFIERS, caption, make_tokenizer
+from cloakbench.pocket.optimize import optimize
 from cloakbench.pocket.textures import texture
 
 SEED = 0
@@ -44,27 +43,6 @@ def draw_subjects(count: int) -> tuple[Tensor, list[Label]]:
     return stack(images), labels
 
 
-def optimize(model: nn.Module, loss_at: Callable[[int], Tensor], steps: int, lr: float) -> Iterator[int]:
-    """AdamW with a warm-up and a cosine decay. Reports and yields after every twentieth of the steps."""
-    optimizer = torch.optim.AdamW(model.parameters(), lr, betas=(0.9, 0.99), fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min(1, (step + 1) / 200) * (1 + math.cos(math.pi * step / steps)) / 2
-    )
-    losses = []
-    for step in range(1, steps + 1):
-        loss = loss_at(step)
-        optimizer.zero_grad()
-        loss.backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        schedule.step()
-        losses.append(loss.item())
-        if step % math.ceil(steps / 20) == 0 or step == steps:
-            print(f"step {step}/{steps}: loss {np.mean(losses):.4f}", flush=True)
-            losses.clear()
-            yield step
-
-
 def train_vae(images: Tensor, steps: int) -> AutoencoderKL:
     vae = networks.make_vae()
 
@@ -87,6 +65,7 @@ def train_vae(images: Tensor, steps: int) -> AutoencoderKL:
 
 
 def train_denoiser(vae: AutoencoderKL, images: Tensor, labels: list[Label], steps: int, out: Path) -> None:
+    torch.manual_seed(SEED)
     with torch.no_grad():
         moments = torch.cat([vae.encode(batch / 127.5 - 1).latent_dist.parameters for batch in images.split(64)])
     mean, log_variance = moments.chunk(2, dim=1)
@@ -119,7 +98,9 @@ def train_denoiser(vae: AutoencoderKL, images: Tensor, labels: list[Label], step
         return F.mse_loss(predicted, scheduler.get_velocity(z, noise, t))
 
     pipeline = StableDiffusionPipeline(vae, text, tokenizer, unet, scheduler, None, None, requires_safety_checker=False)
-    for _ in optimize(nn.ModuleList([unet, text]), loss_at, steps, lr=2e-3):
+    edges = {unet.conv_in, unet.conv_out}
+    hidden = [layer for layer in unet.modules() if isinstance(layer, nn.Linear | nn.Conv2d) and layer not in edges]
+    for _ in optimize(nn.ModuleList([unet, text]), loss_at, steps, lr=3e-3, by_muon=[layer.weight for layer in hidden]):
         pipeline.save_pretrained(out)
 
 

@@ -25,6 +25,7 @@ def lines(board: Leaderboard) -> Iterator[str]:
         for line in grid:
             aligns = [">", "<", *">" * len(board.metrics), "<"]
             yield "  ".join(f"{text:{a}{w}}" for text, a, w in zip(line, aligns, widths, strict=True)).rstrip()
+        yield from filter(None, [table.doubt])
         yield ""
     for metric, reason in board.not_measured.items():
         yield f"{metric} was not measured. {reason}"

@@ -1,9 +1,10 @@
 """What a run has found out before its first cell. It is made once and given to every worker."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from cloakbench.config.schema import Settings
 from cloakbench.diffusion.checkpoint import Checkpoint
@@ -24,6 +25,7 @@ class Dataset(BaseModel, frozen=True):
 
 
 class Plan(BaseModel, frozen=True):
+    started: datetime = Field(default_factory=lambda: datetime.now(UTC))
     settings: Settings
     store: Path
     datasets: dict[str, Dataset]

@@ -73,8 +73,7 @@ class Recorder:
         try:
             yield entry
         except Exception as error:
-            # Other errors' texts may hold paths, and records are published.
-            entry.record.failure = str(error) if isinstance(error, BrokenRun) else f"crashed ({type(error).__name__})"
+            entry.record.failure = _describe(error)
             self.progress.say(f"FAILED: {entry.record.failure}")
             self._failures[f"{self.progress.topic}: {entry.record.failure}"] = _without_locals(error)
         else:
@@ -83,9 +82,24 @@ class Recorder:
             self.timings += [Timing(cell=cell, stage=stage, seconds=s) for stage, s in entry.computed.items()]
         self._records.save(entry.record)
 
+    def refuse_to_repeat(self, cell: Cell, subject: Subject) -> None:
+        """Fail as another cell of this run did, instead of spending the same hours on the same failure."""
+        earlier = self._records.find(new_record(self.plan, cell, subject), since=self.plan.started)
+        if earlier and earlier.failure:
+            raise BrokenRun(earlier.failure)
+
     def raise_failures(self) -> None:
         if self._failures:
             raise BrokenRun("\n".join(self._failures)) from next(iter(self._failures.values()))
+
+
+def _describe(error: Exception) -> str:
+    """For the record, which gets published: other errors' own texts may hold paths."""
+    if isinstance(error, BrokenRun):
+        return str(error)
+    if isinstance(error, MemoryError) or "out of memory" in str(error):
+        return "out of memory; lower the setting micro_batch, or use fewer workers"
+    return f"crashed ({type(error).__name__})"
 
 
 def _without_locals(error: Exception) -> Exception:

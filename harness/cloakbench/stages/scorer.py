@@ -52,7 +52,7 @@ class Scorer:
         from cloakbench.metrics.build import build
 
         if metric not in self._measures:
-            self.worker.take_hardware()
+            self.worker.get_ready()
             self._measures[metric] = build(metric, self.worker.plan.metrics[metric], **self._settings(metric))
         entry = Entry()
         with self.worker.timing("score", entry.seconds):

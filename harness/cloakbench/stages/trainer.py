@@ -52,21 +52,26 @@ class Trainer:
 
     def _train(self, subject: Subject, images: str, seconds: dict[str, float]) -> "Model":
         from cloakbench.diffusion.pixels import to_tensor
+        from cloakbench.personalize.divergence import require_convergence
         from cloakbench.personalize.dreambooth import dreambooth
 
         settings, base, prior = self.settings, self.worker.model, self._prior(subject.dataset)
+        instances, prompts = to_tensor(self.cache.get(images)), settings.dataset[subject.dataset]
         with self.worker.timing("train", seconds):
-            return dreambooth(
+            tuned = dreambooth(
                 base,
-                to_tensor(self.cache.get(images)),
+                instances,
                 prior,
-                settings.dataset[subject.dataset],
+                prompts,
                 settings.train,
                 self._draws(subject.dataset, subject.name, "victim training"),
                 precision=settings.precision,
                 micro_batch=settings.micro_batch,
                 on_step=self.worker.progress.counter("train"),
             )
+        draws = self._draws(subject.dataset, subject.name, "victim check")
+        require_convergence(base, tuned, instances, prompts.instance_prompt, draws, settings.micro_batch)
+        return tuned
 
     def _prior(self, dataset: str) -> "Posterior":
         """The class images: made once for all subjects and workers, and encoded once per worker."""

@@ -7,12 +7,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from cloakbench.catalog import METHODS, METRICS
 from cloakbench.stages.plan import Plan
 from cloakbench.stages.progress import Progress
 from cloakbench.store.cache import Cache
+from cloakbench.store.code import import_unchanged
 
 if TYPE_CHECKING:
     from cloakbench.diffusion.model import Model
+
+SHARED_MODULES = ("diffusion.load", "diffusion.sample", "metrics.build", "personalize.divergence")
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Worker:
     progress: Progress
     device: str
     workers: int = 1
+    _ready: bool = False
 
     @cached_property
     def cache(self) -> Cache:
@@ -40,13 +45,19 @@ class Worker:
     def model(self) -> "Model":
         from cloakbench.diffusion.load import load_model
 
-        self.take_hardware()
+        self.get_ready()
         return load_model(self.plan.checkpoint, self.device)
 
-    def take_hardware(self) -> None:
+    def get_ready(self) -> None:
+        """Before the first computation: fix the code, and take this worker's share of the hardware."""
         from cloakbench.diffusion.device import take
 
-        take(self.device, self.plan.settings.threads, self.workers)
+        if not self._ready:
+            modules = [METHODS[name].module for name in self.plan.settings.methods]
+            modules += [METRICS[name].module for name in self.plan.metrics]
+            import_unchanged([*modules, *SHARED_MODULES])
+            take(self.device, self.plan.settings.threads, self.workers)
+            self._ready = True
 
     @contextmanager
     def timing(self, stage: str, seconds: dict[str, float]) -> Iterator[None]:

@@ -2,13 +2,16 @@
 
 import ast
 from functools import cache
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
 from cloakbench.catalog import CONTROLS, METHODS, METRICS
+from cloakbench.errors import BrokenRun
 from cloakbench.store.files import key_of
 
 PACKAGE = Path(__file__).parents[1]
+SOURCES = {file: file.read_bytes() for file in PACKAGE.rglob("[!.]*.py")}  # as they were when this process started
 
 MODEL_LIBRARIES = ("accelerate", "diffusers", "numpy", "tokenizers", "torch", "transformers")
 METRIC_LIBRARIES = (
@@ -40,7 +43,16 @@ def metric_code(metric: str) -> str:
 @cache
 def check_code() -> str:
     """The checks before a run touch nearly everything."""
-    return _fingerprint(_files("**/*.py"), MODEL_LIBRARIES + METRIC_LIBRARIES)
+    return _fingerprint(set(SOURCES), MODEL_LIBRARIES + METRIC_LIBRARIES)
+
+
+def import_unchanged(modules: list[str]) -> None:
+    """Import all that computes in one go, so that an edit later in the run cannot be stored under today's keys."""
+    for module in modules:
+        import_module(f"cloakbench.{module}")
+    for file, source in SOURCES.items():
+        if file.read_bytes() != source:
+            raise BrokenRun(f"{file.name} was edited as the run started; run again")
 
 
 def cell_code(method: str) -> str:
@@ -59,7 +71,7 @@ def _file(module: str) -> Path:
 
 
 def _files(*patterns: str) -> set[Path]:
-    return {file for pattern in patterns for file in PACKAGE.glob(pattern)}
+    return {file for file in SOURCES if any(map(file.match, patterns))}
 
 
 def _fingerprint(files: set[Path], libraries: tuple[str, ...]) -> str:
@@ -69,7 +81,7 @@ def _fingerprint(files: set[Path], libraries: tuple[str, ...]) -> str:
 @cache
 def _syntax(file: Path) -> str:
     """The code without its comments, docstrings and layout."""
-    tree = ast.parse(file.read_bytes())
+    tree = ast.parse(SOURCES[file])
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
             del node.body[0]

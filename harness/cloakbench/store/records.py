@@ -46,19 +46,26 @@ class Records:
 
     def save(self, new: Record) -> None:
         """The newest record wins, but a run that measured less keeps what is still true of the same images."""
-        identity = key_of(new.cohort.key, new.cell.id, new.method_settings, new.subject)
-        file = self.folder / f"{new.cell.id}-{identity}.json"
-        old = _read(file)
+        old = _read(self._file(new))
         same_images = old and all(old.images.get(role, digest) == digest for role, digest in new.images.items())
-        if old and same_images and old.code == new.code and not (old.failure or new.failure):
+        if old and same_images and not (old.failure or new.failure) and old.scores.keys() - new.scores.keys():
             kept = {field: getattr(old, field) | getattr(new, field) for field in ("images", "scores", "seconds")}
-            new = new.model_copy(update=kept)
-        write_atomically(file, new.model_dump_json(indent=1).encode())
+            new = new.model_copy(update=kept | {"code": old.code})  # the record is as old as its oldest score
+        write_atomically(self._file(new), new.model_dump_json(indent=1).encode())
+
+    def find(self, like: Record, since: datetime) -> Record | None:
+        """The record of the same cell and subject, if it is recent enough."""
+        record = _read(self._file(like))
+        return record if record and record.time >= since else None
 
     def load(self) -> list[Record]:
         """Oldest first. A damaged record is missing, which the report then says of its cell."""
         records = [record for file in self.folder.glob("*.json") if (record := _read(file))]
         return sorted(records, key=lambda record: record.time)
+
+    def _file(self, record: Record) -> Path:
+        identity = key_of(record.cohort.key, record.method_settings, record.subject)
+        return self.folder / f"{record.cell.id}-{identity}.json"
 
 
 def _read(file: Path) -> Record | None:
