@@ -91,6 +91,7 @@ def test_presets_are_complete(settings_from, preset):
         ("--data faces=a --data faces=b", "two folders"),
         ("--data wikiart=a --dataset faces", "leaves out all"),
         ("--until protect --metrics psnr,dino_sim", "to measure dino_sim"),
+        ("--set 'dataset.faces.instance_prompt= '", "dataset.faces.instance_prompt"),
         ("--config=missing.toml", "missing.toml"),
     ],
 )

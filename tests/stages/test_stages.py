@@ -232,6 +232,7 @@ def test_a_non_finite_score_fails(stages, monkeypatch):
     [
         ("--dataset vggface2", "--data vggface2=DIR"),
         ("--data faces=nowhere", "nowhere: No such file"),
+        ("--data faces=nowhere --model=nothing", "(?s)nowhere.*nothing is not on disk"),
         ("--subjects 101", "has 100 subjects"),
         ("--set method.mist.steps=many", "method.mist.steps = 'many'"),
         ("--set sample.steps=1000", "sample.steps = 1000"),

@@ -81,8 +81,10 @@ def _read(file: Path) -> Table:
         table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read the config {file}: {error.strerror}. Check --config.") from None
-    except ValueError as error:
-        raise InputError(f"The config {file} is not UTF-8 TOML: {error}. Correct it and save it as UTF-8.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"The config {file} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"The config {file} is not valid TOML: {error}.") from None
     return _tidy(table, file.absolute().parent)
 
 

@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from cloakbench.catalog import METRICS, Cell
 
@@ -23,6 +23,7 @@ def _levels(value: object) -> int:
 
 
 Budget = Annotated[int, BeforeValidator(_levels)]
+Prompt = Annotated[str, AfterValidator(lambda text: " ".join(text.split()))]
 
 
 class Section(BaseModel):
@@ -37,9 +38,9 @@ class ModelSettings(Section):
 
 
 class DatasetSettings(Section):
-    instance_prompt: str  # the victim trains on it and samples from it
-    class_prompt: str  # for prior preservation
-    attack_prompt: str  # for methods that do not assume the victim's prompt
+    instance_prompt: Annotated[Prompt, Field(min_length=1)]  # the victim trains on it and samples from it
+    class_prompt: Prompt  # for prior preservation
+    attack_prompt: Prompt  # for methods that do not assume the victim's prompt
     folder: Path | None = None
 
     @property

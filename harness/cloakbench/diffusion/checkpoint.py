@@ -48,16 +48,15 @@ class Checkpoint(BaseModel, frozen=True):
         return [*self.configs, *dict.fromkeys(self.weights.values())]
 
 
+def check_source(settings: ModelSettings) -> None:
+    """See that there is such a model, without downloading its weights."""
+    _source(settings).configs()
+
+
 def locate(settings: ModelSettings) -> Checkpoint:
-    path = Path(settings.source)
-    if path.is_file():
-        default_layout = _usual_layout(path)
-        source = _Source(settings.layout or default_layout, None, f"the configuration and tokenizer for {path.name}")
-        configs, weights = source.configs(), dict.fromkeys(WEIGHTS, path)
-    else:
-        source = _Source(settings.source, settings.revision, "the model")
-        configs = source.configs()
-        weights = {network: source.require(names) for network, names in WEIGHTS.items()}
+    path, source = Path(settings.source), _source(settings)
+    configs = source.configs()
+    weights = {network: path if path.is_file() else source.require(names) for network, names in WEIGHTS.items()}
     layout = configs[0].parents[1]
     return Checkpoint(
         name=path.resolve().name if path.is_dir() else path.name if path.is_file() else settings.source,
@@ -72,8 +71,8 @@ def locate(settings: ModelSettings) -> Checkpoint:
 class _Source:
     """A diffusers layout, in a folder or on the hub."""
 
-    def __init__(self, place: str, revision: str | None, what: str) -> None:
-        self.place, self.revision, self.what = place, revision, what
+    def __init__(self, place: str, revision: str | None, for_file: str | None) -> None:
+        self.place, self.revision, self.for_file = place, revision, for_file
 
     def find(self, names: list[str]) -> Path | None:
         if Path(self.place).is_dir():
@@ -109,15 +108,24 @@ class _Source:
         raise InputError(self._not_found())
 
     def _not_found(self) -> str:
-        problem = f"Cannot find {self.what}: {self.place} is not on disk"
+        what = f"the configuration and tokenizer for {self.for_file}" if self.for_file else "the model"
+        problem = f"Cannot find {what}: {self.place} is not on disk"
         if not re.fullmatch(HUB_ID, self.place):
             return f"{problem}. Give a diffusers folder, a .safetensors file or a hub id such as {SD1}."
         problem += ", and the hub does not give it out (no network, no such id, or gated: `hf auth login`)."
         if self.place.startswith("stabilityai/stable-diffusion-2"):
             return f"{problem} Stability AI withdrew its 2.x models; {SD2} is an unofficial mirror."
-        if self.what != "the model":
+        if self.for_file:
             return f"{problem} Name a diffusers folder of the same architecture with --set model.layout=DIR."
         return f"{problem} Check the id, or give a downloaded folder with --model=DIR."
+
+
+def _source(settings: ModelSettings) -> _Source:
+    path = Path(settings.source)
+    if not path.is_file():
+        return _Source(settings.source, settings.revision, None)
+    usual = _usual_layout(path)
+    return _Source(settings.layout or usual, None, path.name)
 
 
 def _usual_layout(file: Path) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import call
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from cloakbench.catalog import METRICS, Cell
 from cloakbench.config.schema import Settings
 from cloakbench.data.drawn import DRAWN, DRAWN_SUBJECTS, draw_subject
 from cloakbench.data.folders import read_subject, subject_folders
-from cloakbench.diffusion.checkpoint import Checkpoint, locate
+from cloakbench.diffusion.checkpoint import Checkpoint, check_source, locate
 from cloakbench.errors import InputError, attempt_all, first_line
 from cloakbench.metrics.weights import find_weights
 from cloakbench.stages.plan import Dataset, Plan, Subject
@@ -24,7 +25,9 @@ def preflight(settings: Settings, cells: list[Cell], store: Path) -> Plan:
     """The cheap checks come first. Those that load a network are remembered, so a stored run loads none."""
     cache = Cache(store)
     names = sorted({cell.dataset for cell in cells})
-    datasets = dict(zip(names, attempt_all(lambda name: _read_dataset(name, settings, cache), names), strict=True))
+    steps: list[Callable[[], Any]] = [partial(_read_dataset, name, settings, cache) for name in names]
+    *read, _ = attempt_all(call, [*steps, partial(check_source, settings.model)])
+    datasets = dict(zip(names, read, strict=True))
     device = resolve_device(settings)
     for method in sorted({cell.method for cell in cells}):
         _remembered(cache, [method, settings.method[method]], partial(_try_method, method, settings))
