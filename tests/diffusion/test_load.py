@@ -102,6 +102,12 @@ def test_an_unusable_folder_is_explained(folder, damage, message):
         load(folder)
 
 
+def test_the_size_that_a_model_was_made_for(folder):
+    edit(folder / "unet/config.json", sample_size=96)
+    edit(folder / "vae/config.json", block_out_channels=[128, 256, 512, 512])
+    assert locate(ModelSettings(source=str(folder))).native_size == 768
+
+
 def test_an_old_scheduler_config_predicts_noise_and_does_not_clip(folder):
     config = {
         "_class_name": "DDIMScheduler",

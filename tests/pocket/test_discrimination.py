@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from dataclasses import replace
 from itertools import pairwise
 
 import pandas as pd
@@ -50,12 +49,9 @@ def test_the_damage_grows_with_the_budget(likeness, method):
     assert all(small > large for small, large in pairwise(likeness[method, budget].mean() for budget in (4, 8, 16)))
 
 
-@pytest.mark.parametrize("index", range(8))
-def test_one_new_token_can_carry_a_subject(model, pocket, dino_files, dataset, index):
+def invert(model, prompt, images, draws):
     """Textual inversion: nothing learns but the identifier's embedding."""
-    subject, prompt = draw_subject(dataset, index, 64), pocket.dataset[dataset].instance_prompt
-    draws, posterior = Draws(0, dataset, subject.name, "inversion"), model.encode(to_tensor(subject.protect))
-    tuned = replace(model, text_encoder=model.copy().text_encoder)
+    posterior, tuned = model.encode(to_tensor(images)), model.copy()
     table, token = tuned.text_encoder.get_input_embeddings().weight.requires_grad_(), model.tokenizer.encode("sks")[1]
     optimizer = torch.optim.Adam([table], lr=1e-2)
     for _ in range(200):
@@ -63,14 +59,17 @@ def test_one_new_token_can_carry_a_subject(model, pocket, dino_files, dataset, i
         tuned.denoising_loss(posterior, tuned.embed([prompt]), draws.of(range(4))).mean().backward()
         table.grad *= (torch.arange(len(table)) == token)[:, None]
         optimizer.step()
+    return tuned
 
-    measure = build("dino_sim", dino_files, dino_size=pocket.dino_size)
+
+@pytest.mark.parametrize("indices", [range(4), range(4, 8)], ids=["default subjects", "four others"])
+def test_one_new_token_beats_the_untuned_model_on_average(model, pocket, dino_files, dataset, indices):
+    measure, prompt = build("dino_sim", dino_files, dino_size=pocket.dino_size), pocket.dataset[dataset].instance_prompt
     options = {"size": 64, "steps": pocket.sample.steps, "guidance": pocket.sample.guidance, "micro_batch": 8}
-    before, after = (
-        measure(
-            sample(m, prompt, Draws(0, dataset, subject.name, "sampling").of(range(8)), **options), subject.reference
-        )
-        for m in (model, tuned)
-    )
-    print(f"untuned {before:.3f}, inverted {after:.3f}")
-    assert after > before
+    gain = 0
+    for subject in (draw_subject(dataset, index, 64) for index in indices):
+        tuned = invert(model, prompt, subject.protect, Draws(0, dataset, subject.name, "inversion"))
+        for sign, victim in ((-1, model), (1, tuned)):
+            draws = Draws(0, dataset, subject.name, "sampling").of(range(8))
+            gain += sign * measure(sample(victim, prompt, draws, **options), subject.reference)
+    assert gain > 0

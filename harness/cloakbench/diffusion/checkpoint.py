@@ -44,6 +44,14 @@ class Checkpoint(BaseModel, frozen=True):
         return self.weights["unet"] if self.weights["unet"] == self.weights["vae"] else None
 
     @property
+    def native_size(self) -> int | None:
+        """The image side that the model was made for, as far as its configuration says."""
+        unet, vae = (json.loads(file.read_bytes()) for file in self.configs[:2])
+        if self.single_file or not isinstance(unet.get("sample_size"), int):
+            return None
+        return unet["sample_size"] * 2 ** (len(vae["block_out_channels"]) - 1)
+
+    @property
     def files(self) -> list[Path]:
         return [*self.configs, *dict.fromkeys(self.weights.values())]
 

@@ -48,6 +48,8 @@ class Run:
         plan = self.plan
         model = f"{plan.checkpoint.name} ({plan.checkpoint.prediction})"
         yield f"preset {plan.settings.preset}, model {model}, {plan.settings.size} px, on {plan.device}"
+        if (native := plan.checkpoint.native_size) not in (None, plan.settings.size):
+            yield f"the model was made for {native} px, and may draw poorly at another size; see --set size={native}"
         for name, dataset in plan.datasets.items():
             origin = "drawn" if dataset.cohort.drawn else plan.settings.dataset[name].folder
             yield f"{name}: {len(dataset.subjects)} of {dataset.available} subjects ({origin})"
