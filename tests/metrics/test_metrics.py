@@ -50,7 +50,7 @@ def test_dino_sim_follows_the_models_own_recipe(dino_files, face):
 
 @pytest.mark.parametrize("dataset", ["faces", "paintings"])
 def test_dino_sim_tells_subjects_apart(dino_files, dataset):
-    measure = build("dino_sim", dino_files, dino_size=112)
+    measure = build("dino_sim", dino_files, dino_size=56)
     one, other = draw_subject(dataset, 0, 64), draw_subject(dataset, 1, 64)
     assert measure(one.protect, one.reference) > measure(other.protect, one.reference)
 
