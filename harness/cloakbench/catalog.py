@@ -83,5 +83,5 @@ class Cell:
 
     @property
     def id(self) -> str:
-        # Zero-padded, so that `-k eps04` does not select budget 40 and `-k eps01` not 16.
+        # Zero-padded, so that `-k eps01` does not select budgets 12 and 16, as `-k eps1` would.
         return f"{self.method}-{self.dataset}" + ("" if self.method in CONTROLS else f"-eps{self.budget:02d}")

@@ -1,1 +1,1 @@
-"""The embedded model (in `model/`) and the script that trains it."""
+"""The embedded model (in `pocket-model/`) and the script that trains it."""

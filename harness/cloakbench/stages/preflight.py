@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from operator import call
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,8 @@ def preflight(settings: Settings, cells: list[Cell], store: Path) -> Plan:
     cache = Cache(store)
     names = sorted({cell.dataset for cell in cells})
     steps: list[Callable[[], Any]] = [partial(_read_dataset, name, settings, cache) for name in names]
-    *read, _ = attempt_all(call, [*steps, partial(check_source, settings.model)])
+    steps.append(partial(check_source, settings.model))
+    *read, _ = attempt_all(lambda step: step(), steps)
     datasets = dict(zip(names, read, strict=True))
     device = resolve_device(settings)
     for method in sorted({cell.method for cell in cells}):
