@@ -98,9 +98,12 @@ def test_half_precision_loads_as_fp32(load, model):
 
 
 def test_a_noise_predictor_is_recognized_whatever_the_layout_says(load, noise_model, pocket, face):
-    images, train = to_tensor(face.protect), pocket.train.model_copy(update={"steps": 120, "lr": 2e-3})
+    images, train = (
+        noise_model.encode(to_tensor(face.protect)),
+        pocket.train.model_copy(update={"steps": 120, "lr": 2e-3}),
+    )
     draws, prompts = Draws(0, "faces", "anna", "test"), pocket.dataset["faces"]
-    converted = dreambooth(noise_model, images, noise_model.encode(images), prompts, train, draws, micro_batch=8)
+    converted = dreambooth(noise_model, images, images, prompts, train, draws, micro_batch=8)
     assert load(original_names(converted, 2)).sampler.config.prediction_type == "epsilon"
 
 

@@ -17,7 +17,7 @@ def draws():
 @pytest.fixture
 def train(model, pocket, face):
     def run(images=None, precision="fp32", micro_batch=6, **changes):
-        images = to_tensor(face.protect) if images is None else images
+        images = model.encode(to_tensor(face.protect) if images is None else images)
         prior, settings = (
             model.encode(to_tensor(face.reference)),
             pocket.train.model_copy(update={"steps": 2} | changes),

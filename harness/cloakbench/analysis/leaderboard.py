@@ -101,9 +101,8 @@ class Leaderboard:
         newest: dict[Cell, dict[str, Record]] = {cell: {} for cell in selected}
         for record in records:
             cell = record.cell
-            if record.cohort == cohorts.get(cell.dataset) and record.method_settings == method_settings.get(
-                cell.method
-            ):
+            same_subjects = record.cohort == cohorts.get(cell.dataset)
+            if same_subjects and record.method_settings == method_settings.get(cell.method):
                 newest.setdefault(cell, {})[record.subject] = record
         metrics = settings.active_metrics
         rows = [Row(cell, cohorts[cell.dataset], list(newest[cell].values()), metrics) for cell in sorted(newest)]

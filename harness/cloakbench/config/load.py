@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from cloakbench.catalog import ADVERSARIES, METHODS, METRICS
-from cloakbench.config.options import LISTS, Options, Table
+from cloakbench.config.options import LISTS, Options, Table, as_list
 from cloakbench.config.schema import DatasetSettings, ModelSettings, SampleSettings, Settings, TrainSettings
 from cloakbench.errors import InputError, unknown
 
@@ -97,8 +97,7 @@ def _tidy(table: Table, base: Path) -> Table:
             _require_table(table[key], name, f"{key}.{name}")
 
     for key in table.keys() & LISTS.values():
-        items = table[key] if isinstance(table[key], list) else str(table[key]).split(",")
-        table[key] = list(dict.fromkeys(text for item in items if (text := str(item).strip().lower())))
+        table[key] = as_list(table[key])
     if table.get("metrics") == ["all"]:
         table["metrics"] = list(METRICS)
 

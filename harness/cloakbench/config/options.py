@@ -78,9 +78,15 @@ class Options:
             if len(named["dataset"]) < len(folders):
                 raise InputError("--data gives one dataset two folders. Give each folder its own dataset name.")
             selection = named.setdefault("datasets", ",".join(named["dataset"]))
-            if not named["dataset"].keys() & set(selection.replace(" ", "").lower().split(",")):
+            if not named["dataset"].keys() & set(as_list(selection)):
                 raise InputError(f"--dataset {selection} leaves out all that --data gives. Drop one of the two.")
         return [*(_setting(*_pair("--set", text)) for text in self.all("set")), named]
+
+
+def as_list(value: object) -> list[str]:
+    """A TOML list or "A, B" as lower-case items, without repeats."""
+    items = value if isinstance(value, list) else str(value).split(",")
+    return list(dict.fromkeys(text for item in items if (text := str(item).strip().lower())))
 
 
 def _pair(flag: str, text: str) -> tuple[str, str]:

@@ -1,23 +1,23 @@
 """A model that fine-tuning has wrecked makes poor pictures too, and would pass for a strong protection."""
 
 import torch
-from torch import Tensor
 
 from cloakbench.diffusion.draws import Draws
-from cloakbench.diffusion.model import Model
+from cloakbench.diffusion.model import Model, Posterior
 from cloakbench.diffusion.pixels import batches
 from cloakbench.errors import BrokenRun
-from cloakbench.personalize.dreambooth import encode_all
 
-# Fine-tuning lowers this loss. Only the first few steps of a run raise it, and by much less.
+# Sound fine-tuning lowers this loss, so the margin is wide. Diverged pocket runs end above 3.
 WORST_RATIO = 2
 PROBES_PER_IMAGE = 4
 
 
 @torch.no_grad()
-def require_convergence(base: Model, tuned: Model, images: Tensor, prompt: str, draws: Draws, micro_batch: int) -> None:
+def require_convergence(
+    base: Model, tuned: Model, images: Posterior, prompt: str, draws: Draws, micro_batch: int
+) -> None:
     """Compare the two models' denoising loss on the training images, under the same draws."""
-    posterior = encode_all(base, images, micro_batch)[list(range(len(images))) * PROBES_PER_IMAGE]
+    posterior = images[list(range(len(images.mean))) * PROBES_PER_IMAGE]
     count = len(posterior.mean)
 
     def loss(model: Model) -> float:

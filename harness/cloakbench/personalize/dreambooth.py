@@ -18,7 +18,7 @@ from cloakbench.errors import BrokenRun
 
 def dreambooth(
     base: Model,
-    instance_images: Tensor,
+    instance_images: Posterior,
     class_images: Posterior,
     prompts: DatasetSettings,
     settings: TrainSettings,
@@ -39,10 +39,10 @@ def dreambooth(
     optimizer = accelerator.prepare(adamw)
 
     # A batch is its instance images and then its class images, as rows of `examples`.
-    examples = Posterior.join([encode_all(base, instance_images, micro_batch), class_images])
+    examples = Posterior.join([instance_images, class_images])
     is_class = torch.tensor([0] * settings.instance_batch + [1] * settings.class_batch, device=model.device)
     weights = torch.where(is_class == 1, settings.prior_weight / settings.class_batch, 1 / settings.instance_batch)
-    order = batch_order(len(instance_images), len(class_images.mean), settings, draws)
+    order = batch_order(len(instance_images.mean), len(class_images.mean), settings, draws)
 
     for step, batch in enumerate(islice(order, settings.steps), 1):
         losses = []

@@ -1,7 +1,7 @@
 """How xdist's workers share the cells and the GPUs."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from getpass import getuser
 from pathlib import Path
 from tempfile import gettempdir
@@ -25,8 +25,10 @@ def prepare_scheduler(config: pytest.Config) -> None:
 
 def check_gpus(config: pytest.Config, device: str) -> None:
     if device == "cuda":
-        with ExitStack() as leases:
-            free = len([leases.callback(lock.release) for _, lock in _free_gpus()])
+        free = 0
+        for _, lock in _free_gpus():
+            lock.release()
+            free += 1
         if (workers := len(config.getoption("tx", None) or []) or 1) > free:
             raise InputError(
                 f"Each of {workers} workers needs a GPU, and {free} are free of other runs. Lower -n, or share one "

@@ -51,13 +51,13 @@ class Trainer:
         return Output(entry.seconds, entry.fresh, images={"generated": entry.images})
 
     def _train(self, subject: Subject, images: str, seconds: dict[str, float]) -> "Model":
-        from cloakbench.diffusion.pixels import to_tensor
         from cloakbench.personalize.divergence import require_convergence
         from cloakbench.personalize.dreambooth import dreambooth
 
         settings, base, prior = self.settings, self.worker.model, self._prior(subject.dataset)
-        instances, prompts = to_tensor(self.cache.get(images)), settings.dataset[subject.dataset]
+        prompts = settings.dataset[subject.dataset]
         with self.worker.timing("train", seconds):
+            instances = self._encode(images)
             tuned = dreambooth(
                 base,
                 instances,
@@ -75,9 +75,6 @@ class Trainer:
 
     def _prior(self, dataset: str) -> "Posterior":
         """The class images: made once for all subjects and workers, and encoded once per worker."""
-        from cloakbench.diffusion.pixels import to_tensor
-        from cloakbench.personalize.dreambooth import encode_all
-
         if dataset not in self._priors:
             train, prompt, model = self.settings.train, self.settings.dataset[dataset].class_prompt, self.worker.model
             draws = self._draws(dataset, "", "victim class images").of(range(train.class_images))
@@ -89,10 +86,14 @@ class Trainer:
                 ),
             )
             assert entry.images
-            self._priors[dataset] = encode_all(
-                model, to_tensor(self.cache.get(entry.images)), self.settings.micro_batch
-            )
+            self._priors[dataset] = self._encode(entry.images)
         return self._priors[dataset]
+
+    def _encode(self, images: str) -> "Posterior":
+        from cloakbench.diffusion.pixels import to_tensor
+        from cloakbench.personalize.dreambooth import encode_all
+
+        return encode_all(self.worker.model, to_tensor(self.cache.get(images)), self.settings.micro_batch)
 
     def _sample(self, model: "Model", prompt: str, draws: "Draws", steps: int, stage: str) -> Pixels:
         from cloakbench.diffusion.sample import sample

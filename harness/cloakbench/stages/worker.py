@@ -16,7 +16,13 @@ from cloakbench.store.code import import_unchanged
 if TYPE_CHECKING:
     from cloakbench.diffusion.model import Model
 
-SHARED_MODULES = ("diffusion.load", "diffusion.sample", "metrics.build", "personalize.divergence")
+SHARED_MODULES = (
+    "diffusion.load",
+    "diffusion.sample",
+    "metrics.build",
+    "personalize.divergence",
+    "personalize.dreambooth",
+)
 
 
 @dataclass(frozen=True)
