@@ -1,6 +1,8 @@
 import argparse
+import hashlib
 import os
 import shlex
+from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +22,15 @@ subjects = 2
 metrics = "psnr,max_change,gen_psnr"
 train = {steps = 3, class_images = 4, class_steps = 2}
 sample = {images = 2, steps = 2}
-method = {advdm.steps = 2, mist.steps = 2, photoguard.steps = 2}
+
+[method.all]
+steps = 2
+rounds = 2
+passes = 1
+pool_steps = 2
+snapshot_every = 2
+search.iterations = 2
+train = {steps = 2, class_images = 4, class_steps = 2}
 """
 
 
@@ -86,6 +96,44 @@ def noise_model(model):
 
 
 @pytest.fixture(scope="session")
+def save_sd21(model, noise_model):
+    """Write a checkpoint with SD 2.1-base's topology and random weights, its channels divided by `narrower`."""
+    import torch
+    from diffusers import AutoencoderKL, UNet2DConditionModel
+    from transformers import CLIPTextConfig, CLIPTextModel
+
+    def save(folder, narrower, vae=None):
+        groups, text_width = 32 // narrower, 1024 // narrower
+        text = {"hidden_size": text_width, "intermediate_size": 4 * text_width, "num_attention_heads": 16}
+        text |= {"num_hidden_layers": 23, "max_position_embeddings": 77, "hidden_act": "gelu"}
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            parts = {
+                "unet": UNet2DConditionModel(
+                    block_out_channels=[channels // narrower for channels in (320, 640, 1280, 1280)],
+                    attention_head_dim=(5, 10, 20, 20),
+                    cross_attention_dim=text_width,
+                    norm_num_groups=groups,
+                    use_linear_projection=True,
+                ),
+                "vae": vae
+                or AutoencoderKL(
+                    down_block_types=["DownEncoderBlock2D"] * 4,
+                    up_block_types=["UpDecoderBlock2D"] * 4,
+                    block_out_channels=[channels // narrower for channels in (128, 256, 512, 512)],
+                    layers_per_block=2,
+                    norm_num_groups=groups,
+                ),
+                "text_encoder": CLIPTextModel(CLIPTextConfig(**model.text_encoder.config.to_dict() | text)),
+            }
+        for name, part in (parts | {"tokenizer": model.tokenizer, "scheduler": noise_model.sampler}).items():
+            part.save_pretrained(folder / name)
+        return folder
+
+    return save
+
+
+@pytest.fixture(scope="session")
 def face():
     from cloakbench.data.drawn import draw_subject
 
@@ -116,6 +164,21 @@ def dino_files(needs):
         needs("facebook/dinov2-small from the hub")
 
 
+@pytest.fixture(scope="session")
+def packaged(needs):
+    """A file of weights that an unrelated package carries a copy of. For tests only."""
+
+    def find(requirement, name, sha256):
+        try:
+            file = Path(distribution(requirement.partition("==")[0]).locate_file(name))
+        except PackageNotFoundError:
+            needs(f"pip install --no-deps {requirement}")
+        assert hashlib.sha256(file.read_bytes()).hexdigest() == sha256
+        return file
+
+    return find
+
+
 @pytest.fixture
 def offline(monkeypatch, tmp_path):
     """For subprocesses: no downloads, and none of the user's torchvision weights."""
@@ -128,7 +191,7 @@ def photographs():
     """Write `count` different crops of one of scikit-image's photographs into a folder."""
     import skimage.data
 
-    def write(folder, count=8, name="chelsea", suffix=".jpg"):
+    def write(folder, count=12, name="chelsea", suffix=".jpg"):
         folder.mkdir(parents=True, exist_ok=True)
         photo = np.asarray(getattr(skimage.data, name)())
         files = [folder / f"{index}{suffix}" for index in range(count)]

@@ -4,6 +4,7 @@ import hashlib
 import socket
 import threading
 import time
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -12,6 +13,8 @@ import torch
 from huggingface_hub import constants
 
 from cloakbench import downloads
+from cloakbench.catalog import METRICS
+from cloakbench.cli import main
 from cloakbench.config.schema import ModelSettings
 from cloakbench.diffusion.checkpoint import locate
 from cloakbench.diffusion.load import load_model
@@ -29,7 +32,9 @@ def point_at(monkeypatch, tmp_path):
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(weights, "ALEXNET_URL", f"{url}/alexnet")
+        for name, weight in weights.WEIGHTS.items():
+            if not weight.on_hub:
+                monkeypatch.setitem(weights.WEIGHTS, name, replace(weight, source=f"{url}/alexnet/resolve/main"))
         monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
 
     yield point
@@ -102,12 +107,28 @@ def test_a_download_with_the_wrong_hash_is_not_kept(hub):
     assert not list(weights.torch_cache().iterdir())
 
 
+def test_fetch_downloads_the_model_and_lists_what_is_missing(hub, tmp_path, capsys, monkeypatch):
+    command = ["fetch", "--preset=paper", "--model=lab/pocket", f"--set=weights={tmp_path}"]
+    (tmp_path / "face_detection_yunet_2023mar.onnx").write_text("<html>Access denied</html>")
+    assert main(command) == 1
+    printed = capsys.readouterr().out
+    assert "non-commercial" in printed
+    assert "WRONG    face_fail_rate" in printed
+    for weight in weights.WEIGHTS.values():
+        assert (f"save {weight.url}\n         as {tmp_path / weight.name}\n" in printed) is ("yunet" not in weight.name)
+
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    downloads.reachable.cache_clear()
+    assert main([*command, "--metrics=psnr"]) == 0
+    assert f"ok       model: {tmp_path / 'hub'}" in capsys.readouterr().out
+
+
 def test_a_silent_network_is_given_up_on(point_at, monkeypatch):
     monkeypatch.setattr(downloads, "PATIENCE_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         point_at(silent.getsockname()[1])
         start = time.monotonic()
-        for metric in weights.WEIGHTS:
+        for metric in (name for name, metric in METRICS.items() if metric.weights):
             with pytest.raises(InputError, match="--set weights=DIR"):
                 weights.find_weights(metric, None)
         assert time.monotonic() - start < 8  # the libraries' own first timeout is 10 s

@@ -11,6 +11,7 @@ class Method:
     title: str
     module: str  # holds `Settings`, `objective` and `protect`
     description: str
+    needs_support: bool = False
 
     def load(self) -> ModuleType:
         return import_module(f"cloakbench.{self.module}")
@@ -18,14 +19,32 @@ class Method:
 
 METHODS = {
     "advdm": Method("AdvDM", "protections.advdm", "Raises the denoising loss of the base model."),
+    "aspl": Method(
+        "ASPL",
+        "protections.aspl",
+        "Raises the denoising loss of a surrogate that is fine-tuned in turn with the attack.",
+        needs_support=True,
+    ),
+    "fsgm": Method(
+        "FSGM",
+        "protections.fsgm",
+        "Raises the denoising loss of a surrogate fine-tuned on other images of the subject. Its authors call it FSMG.",
+        needs_support=True,
+    ),
+    "metacloak": Method(
+        "MetaCloak",
+        "protections.metacloak",
+        "Raises the denoising loss of a pool of surrogates, through a random blur and flip.",
+    ),
     "mist": Method("Mist", "protections.mist", "Raises the denoising loss and pulls the latent towards a pattern."),
     "noise": Method("Noise", "protections.noise", "Control: every value moved by the whole budget, at random."),
-    "photoguard": Method(
-        "PhotoGuard",
-        "protections.photoguard",
-        "The encoder attack as the study ran it: pulls the latent towards Mist's pattern.",
+    "photoguard": Method("PhotoGuard", "protections.photoguard", "Pulls the latent towards a pattern."),
+    "sds": Method("SDS", "protections.sds", "Follows the denoiser's error back through the encoder alone."),
+    "simac": Method(
+        "SimAC", "protections.simac", "ASPL at the timesteps where the gradient is largest.", needs_support=True
     ),
 }
+ALIASES = {"fsmg": "fsgm"}
 
 # Rows that every leaderboard has, whatever was selected.
 CONTROLS = {
@@ -41,35 +60,136 @@ class Metric:
     # Perceptibility compares protected images with their originals; generation, samples with the reference images.
     kind: Literal["perceptibility", "generation"]
     better: Literal["higher", "lower"]  # for the protection: stealthier, or stronger
-    module: str  # holds a function of the metric's name, which builds the measure
+    module: str  # under `metrics`; holds a function of the metric's name, which builds the measure
     description: str
-    decimals: int
+    decimals: int = 3
+    weights: tuple[str, ...] = ()  # the function's first arguments, by their names in `metrics.weights`
+    settings: tuple[str, ...] = ()  # its other arguments, from the run's or the dataset's settings
     min_size: int = 1
-    settings: tuple[str, ...] = ()  # those that the function takes, after its weight files
+    faces_only: bool = False
+    follows_compare_with: bool = False  # that setting may put the training originals in the references' place
+    frechet: bool = False  # needs two images on each side, and is comparable only at equal counts
 
+
+_DINO = ("dino_config", "dino")
 
 METRICS = {
+    "face_sim": Metric(
+        "generation",
+        "lower",
+        "face",
+        "Mean SFace cosine between generated and reference faces; 0 for an image without a face.",
+        weights=("yunet", "sface"),
+        min_size=64,
+        faces_only=True,
+    ),
+    "face_fail_rate": Metric(
+        "generation",
+        "higher",
+        "face",
+        "Share of generated images in which YuNet finds no face.",
+        weights=("yunet",),
+        min_size=64,
+        faces_only=True,
+    ),
     "dino_sim": Metric(
         "generation",
         "lower",
-        "metrics.dino",
+        "dino",
         "Mean DINOv2 cosine between generated and reference images.",
-        3,
+        weights=_DINO,
         settings=("dino_size",),
     ),
+    "fd_dino": Metric(
+        "generation",
+        "higher",
+        "dino",
+        "Fréchet distance of DINOv2-small features.",
+        decimals=0,
+        weights=_DINO,
+        settings=("dino_size",),
+        frechet=True,
+    ),
+    "fid": Metric(
+        "generation",
+        "higher",
+        "inception",
+        "Fréchet distance of Inception features.",
+        decimals=1,
+        weights=("inception",),
+        follows_compare_with=True,
+        frechet=True,
+    ),
     "gen_psnr": Metric(
-        "generation", "lower", "metrics.pixels", "Mean PSNR (dB) over all pairs of generated and reference images.", 2
+        "generation",
+        "lower",
+        "pixels",
+        "Mean PSNR (dB) over all pairs of generated and real images.",
+        decimals=2,
+        follows_compare_with=True,
     ),
-    "psnr": Metric("perceptibility", "higher", "metrics.pixels", "Peak signal-to-noise ratio (dB); 80 if equal.", 2),
-    "ssim": Metric("perceptibility", "higher", "metrics.pixels", "Structural similarity, 7×7 window, RGB.", 3, 7),
-    "lpips": Metric("perceptibility", "lower", "metrics.perceptual", "Learned perceptual distance (AlexNet).", 3, 31),
+    "brisque": Metric(
+        "generation",
+        "higher",
+        "brisque",
+        "No-reference distortion at 256 px, a size at which fine noise can score better than none.",
+        decimals=1,
+        weights=("brisque",),
+        min_size=11,
+    ),
+    "liqe": Metric(
+        "generation", "lower", "liqe", "No-reference quality, from 1 to 5.", weights=("liqe",), min_size=224
+    ),
+    "liqe_scene_human": Metric(
+        "generation",
+        "lower",
+        "liqe",
+        "Share of generated images that LIQE takes for a picture of a person.",
+        weights=("liqe",),
+        min_size=224,
+        faces_only=True,
+    ),
+    "clip_iqa": Metric(
+        "generation",
+        "lower",
+        "clip",
+        "CLIP's probability of “Good photo.” against “Bad photo.”",
+        weights=("clip_rn50",),
+        min_size=32,
+    ),
+    "clip_iqac": Metric(
+        "generation",
+        "lower",
+        "clip",
+        "CLIP's contrast of a good and a bad photo of the dataset's class, from −1 to 1.",
+        weights=("clip_vit",),
+        settings=("quality_word",),
+        min_size=32,
+    ),
+    "clip_face_iqa": Metric(
+        "generation",
+        "lower",
+        "clip",
+        "CLIP's contrast of “good face” and “bad face”, from −1 to 1.",
+        weights=("clip_vit",),
+        min_size=32,
+        faces_only=True,
+    ),
+    "psnr": Metric("perceptibility", "higher", "pixels", "Peak signal-to-noise ratio (dB); 80 if equal.", decimals=2),
+    "ssim": Metric("perceptibility", "higher", "pixels", "Structural similarity, 7×7 window, RGB.", min_size=7),
+    "lpips": Metric(
+        "perceptibility",
+        "lower",
+        "perceptual",
+        "Learned perceptual distance (AlexNet).",
+        weights=("alexnet",),
+        min_size=31,
+    ),
     "ciede2000": Metric(
-        "perceptibility", "lower", "metrics.pixels", "L2 norm of the CIEDE2000 map; grows with image size.", 1
+        "perceptibility", "lower", "pixels", "L2 norm of the CIEDE2000 map; grows with image size.", decimals=1
     ),
-    "max_change": Metric("perceptibility", "lower", "metrics.pixels", "Largest change of any value, in levels.", 1),
+    "max_change": Metric("perceptibility", "lower", "pixels", "Largest change of any value, in levels.", decimals=1),
 }
-
-PRIMARY_METRIC = "dino_sim"
 
 
 @dataclass(frozen=True, order=True)

@@ -33,6 +33,21 @@ def test_the_folder_is_mirrored_within_the_budget(protect, tmp_path, capsys, bud
     assert all(text in printed for text in ("pocket-model", "64×64", "notes.txt"))
 
 
+@pytest.mark.parametrize("method", ["aspl", "metacloak"])
+def test_methods_with_a_surrogate_leave_only_pictures(protect, tmp_path, quick_config, method):
+    assert protect(f"in --preset pocket --config={quick_config} --method {method} --budget 1 --out out") == 0
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["clean", "protected"]
+    clean, protected = read(tmp_path / "out/clean"), read(tmp_path / "out/protected")
+    assert [largest_change(protected[name], clean[name]) for name in clean] == [1] * 6
+
+
+def test_the_surrogate_trains_on_the_support_folder_or_says_that_it_has_none(protect, tmp_path, quick_config, capsys):
+    for out, support in (("own", ""), ("other", "--support=in")):
+        protect(f"'in/été 2020' --preset pocket --config={quick_config} --method fsmg --budget 4 --out {out} {support}")
+        assert ("Without --support" in capsys.readouterr().out) is (not support)
+    assert not np.array_equal(read(tmp_path / "own/protected")["0.png"], read(tmp_path / "other/protected")["0.png"])
+
+
 def test_an_images_draws_do_not_depend_on_its_neighbours(protect, tmp_path):
     protect("in --preset pocket --method noise --budget 8 --out all")
     (tmp_path / "in/0.jpg").unlink()
@@ -47,6 +62,7 @@ def test_an_images_draws_do_not_depend_on_its_neighbours(protect, tmp_path):
     [
         ("in --method mist --budget 8 --out out", None, "protects nobody"),
         ("in --preset pocket --budget 8 --out out", None, "one method and one budget"),
+        (f"in {POCKET} --budget 8 --out out --support in", None, "uses no support images"),
         (f"nowhere {POCKET} --budget 8 --out out", None, "nowhere"),
         (f"in {POCKET} --budget 8 --out in/out", None, "is inside"),
         (f"in {POCKET} --budget 8 --out out", "in/0.png", "would both be written as 0.png"),

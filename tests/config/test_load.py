@@ -45,7 +45,8 @@ def test_once_data_is_given_only_those_datasets_run(settings_from):
 
 def test_only_the_pocket_presets_own_metrics_are_optional(settings_from):
     assert settings_from().skip_unavailable_metrics
-    for command_line in ("--metrics lpips", "--metrics all", "--set metrics=lpips", "--preset full"):
+    assert settings_from("--metrics all").skip_unavailable_metrics
+    for command_line in ("--metrics lpips", "--set metrics=lpips", "--preset full", "--preset paper --metrics all"):
         assert not settings_from(command_line).skip_unavailable_metrics
 
 
@@ -54,25 +55,78 @@ def test_selections_as_people_type_them(settings_from):
     assert [cell.id for cell in typed.cells] == [f"{m}-faces-eps{b}" for m in ("mist", "noise") for b in ("00", "08")]
 
 
-@pytest.mark.parametrize("preset", ["pocket", "full"])
+@pytest.mark.parametrize("preset", ["pocket", "full", "paper"])
 def test_presets_are_complete(settings_from, preset):
     settings = settings_from(f"--preset {preset}")
     assert set(settings.methods) == set(METHODS)
-    assert settings.active_metrics == list(METRICS)
-    for name, method in METHODS.items():
-        assert method.load().Settings(**settings.method[name]).model_dump() == settings.method[name]
+    assert preset == "pocket" or settings.active_metrics == list(METRICS)
+    for name in METHODS.keys() - {"noise"}:
+        assert METHODS[name].load().Settings(**settings.method[name]).model_dump() == settings.method[name]
+
+
+def test_the_paper_preset_has_the_studys_table_of_settings(settings_from):
+    method = settings_from("--preset paper").method
+    as_run = {
+        name: tuple(method[name][key] for key in ("step_levels", "budget_offset", "rounding", "precision"))
+        for name in METHODS.keys() - {"noise"}
+    }
+    assert as_run == dict.fromkeys(["advdm", "photoguard", "mist", "sds"], (1, -1, "floor", "fp32")) | {
+        "fsgm": (0.6375, 0.1, "nearest", "fp16"),
+        "aspl": (0.6375, 0.1, "nearest", "pure-bf16"),
+        "simac": (0.6375, 0, "nearest", "pure-bf16"),
+        "metacloak": (1, -1, "floor", "pure-fp16"),
+    }
+
+
+@pytest.mark.parametrize("preset", ["pocket", "full"])
+def test_the_other_presets_give_every_method_the_same_budget(settings_from, preset):
+    tables = [table for table in settings_from(f"--preset {preset}").method.values() if table]
+    assert {(table["budget_offset"], table["rounding"]) for table in tables} == {(0, "nearest")}
+
+
+def test_one_setting_for_all_methods_yields_to_later_and_closer_ones(settings_from):
+    method = settings_from(
+        "--preset paper --set method.aspl.step_levels=3 --set method.all.step_levels=1 --set method.mist.step_levels=2"
+    ).method
+    assert {name: table.get("step_levels") for name, table in method.items() if table.get("step_levels") != 1} == {
+        "mist": 2,
+        "noise": None,
+    }
+
+
+def test_a_variant_follows_its_method_but_for_its_own_settings(settings_from):
+    method = settings_from(
+        "--set method.up.variant_of=SDS --set method.up.score_weight=1 --set method.sds.steps=7"
+    ).method
+    assert method["up"] == method["sds"] | {"score_weight": 1, "variant_of": "sds", "steps": 7}
+    assert method["simfeat"] == method["simac"] | {"feature_weight": 1, "variant_of": "simac"}
+
+
+def test_fsmg_is_fsgm(settings_from):
+    assert settings_from("--method FSMG,fsgm --set method.fsmg.steps=1") == settings_from(
+        "--method fsgm --set method.fsgm.steps=1"
+    )
 
 
 @pytest.mark.parametrize(
     ("command_line", "message"),
     [
         ("--method mst", "Did you mean 'mist'"),
-        ("--metrics dino", "Did you mean 'dino_sim'"),
+        ("--metrics dinosim", "Did you mean 'dino_sim'"),
         ("--dataset face", "Did you mean 'faces'"),
         ("--adversary lora", "Choose from: dreambooth"),
         ("--preset poket", "Did you mean 'pocket'"),
         ("--set train.step=3", "Did you mean 'train.steps'"),
         ("--set method.mist.step=3", "Did you mean 'method.mist.steps'"),
+        ("--set method.aspl.train.rate=3", "Unknown setting 'method.aspl.train.rate'"),
+        ("--set method.all.step_level=1", "Did you mean 'method.all.step_levels'"),
+        ("--set method.aspl.train=3", "method.aspl.train is a table"),
+        ("--set method.mst.steps=3", "Did you mean 'method.mist'"),
+        ("--set method.aspl.prompts.face.class_prompt=x", "Did you mean 'faces'"),
+        ("--set method.mist2.variant_of=mist", "-k mist"),
+        ("--set method.clean.variant_of=mist", "control's name"),
+        ("--set method.mine.variant_of=simfeat", "Unknown method 'simfeat'"),
+        ("--dataset paintings --metrics face_sim", "dataset.paintings.faces=true"),
         ("--set train.steps=-1", "train.steps = -1"),
         ("--set train.steps=true", "train.steps = True"),
         ("--set train.lr=nan", "train.lr = nan"),

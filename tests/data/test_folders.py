@@ -4,25 +4,34 @@ import numpy as np
 import pytest
 
 from cloakbench.data.drawn import draw_subject
-from cloakbench.data.folders import files_under, read_subject, subject_folders
+from cloakbench.data.folders import files_under, subject_files, subject_folders
 from cloakbench.data.images import load_image
+from cloakbench.data.subject import read_subject
 from cloakbench.errors import InputError
+
+
+def read(folder):
+    return read_subject(subject_files(folder), 32)
 
 
 def test_plain_images_are_split_in_natural_order(tmp_path, photographs):
     files = photographs(tmp_path, count=12)
     for junk in (".DS_Store", "._0.jpg", "Thumbs.db", "0.txt"):
         (tmp_path / junk).write_text("not a picture")
-    subject = read_subject(tmp_path, 32)
-    assert np.array_equal([*subject.protect, *subject.reference], [load_image(file, 32) for file in files[:8]])
+    subject = read(tmp_path)
+    assert np.array_equal(
+        [*subject.protect, *subject.reference, *subject.support], [load_image(file, 32) for file in files]
+    )
 
 
 def test_the_studys_sets(tmp_path, photographs):
-    photographs(tmp_path / "set_A", 4, "rocket")
+    a = photographs(tmp_path / "set_A", 4, "rocket")
     b, c = photographs(tmp_path / "set_B", 4), photographs(tmp_path / "set_C", 4, "coffee")
     assert subject_folders(tmp_path) == [tmp_path]
-    subject = read_subject(tmp_path, 32)
-    assert np.array_equal([*subject.protect, *subject.reference], [load_image(file, 32) for file in b + c])
+    subject = read(tmp_path)
+    assert np.array_equal(
+        [*subject.protect, *subject.reference, *subject.support], [load_image(file, 32) for file in b + c + a]
+    )
 
 
 def test_subjects_are_the_visible_folders_in_natural_order(tmp_path):
@@ -41,7 +50,7 @@ def test_images_beside_subject_folders_are_ambiguous(tmp_path, photographs):
 def test_too_few_images(tmp_path, photographs):
     photographs(tmp_path / "anna", 7)
     with pytest.raises(InputError, match="anna holds 7 images, and needs at least 8"):
-        read_subject(tmp_path / "anna", 32)
+        read(tmp_path / "anna")
 
 
 def test_every_unreadable_file_is_named_at_once(tmp_path, photographs):
@@ -49,14 +58,20 @@ def test_every_unreadable_file_is_named_at_once(tmp_path, photographs):
     for name in ("3.jpg", "phone.HEIC", "unused.png"):
         (tmp_path / name).write_text("not a picture")
     with pytest.raises(InputError, match=r"(?s)3\.jpg.*phone\.HEIC.*unused\.png"):
-        read_subject(tmp_path, 32)
+        read(tmp_path)
 
 
-def test_a_reference_must_not_be_a_training_image(tmp_path, photographs):
+def test_fewer_than_12_images_leave_no_support(tmp_path, photographs):
+    photographs(tmp_path, 11)
+    assert read(tmp_path).support is None
+
+
+@pytest.mark.parametrize(("first", "second"), [(1, 6), (1, 9), (6, 9)])
+def test_no_picture_has_two_roles(tmp_path, photographs, first, second):
     files = photographs(tmp_path)
-    shutil.copy(files[1], files[6])
-    with pytest.raises(InputError, match=r"1\.jpg and .*6\.jpg are the same picture"):
-        read_subject(tmp_path, 32)
+    shutil.copy(files[first], files[second])
+    with pytest.raises(InputError, match=rf"{first}\.jpg and .*{second}\.jpg are the same picture"):
+        read(tmp_path)
 
 
 def test_a_circle_of_links_ends(tmp_path, photographs):
@@ -69,5 +84,5 @@ def test_a_circle_of_links_ends(tmp_path, photographs):
 def test_drawn_subjects_repeat_and_differ(dataset):
     first, again, second = (draw_subject(dataset, index, 64) for index in (0, 0, 1))
     assert np.array_equal(first.protect, again.protect)
-    pictures = np.concatenate([first.protect, first.reference, second.protect, second.reference])
-    assert len({picture.tobytes() for picture in pictures}) == 16
+    pictures = np.concatenate([role for s in (first, second) for role in (s.protect, s.reference, s.support)])
+    assert len({picture.tobytes() for picture in pictures}) == 24

@@ -103,7 +103,7 @@ def test_a_noise_predictor_is_recognized_whatever_the_layout_says(load, noise_mo
         pocket.train.model_copy(update={"steps": 120, "lr": 2e-3}),
     )
     draws, prompts = Draws(0, "faces", "anna", "test"), pocket.dataset["faces"]
-    converted = dreambooth(noise_model, images, images, prompts, train, draws, micro_batch=8)
+    dreambooth(converted := noise_model.copy(), images, images, prompts, train, draws, micro_batch=8)
     assert load(original_names(converted, 2)).sampler.config.prediction_type == "epsilon"
 
 

@@ -9,8 +9,9 @@ from torchvision.models import alexnet as untrained_alexnet
 from transformers import AutoModel, BitImageProcessorPil
 
 from cloakbench.data.drawn import draw_subject
-from cloakbench.errors import InputError
+from cloakbench.errors import BrokenRun, InputError
 from cloakbench.metrics.build import build, verify
+from cloakbench.metrics.features import frechet_distance
 from cloakbench.metrics.weights import find_weights
 
 
@@ -55,12 +56,13 @@ def test_dino_sim_tells_subjects_apart(dino_files, dataset):
     assert measure(one.protect, one.reference) > measure(other.protect, one.reference)
 
 
-def test_real_weights_are_accepted_from_the_users_folder(dino_files, alexnet, tmp_path):
+def test_real_weights_are_accepted_from_the_users_folder(dino_files, alexnet, svm, yunet, tmp_path):
     (tmp_path / "dinov2-small").mkdir()
     for file in dino_files:
         (tmp_path / "dinov2-small" / file.name).symlink_to(file)
-    shutil.copy(alexnet, tmp_path)
-    for metric in ("dino_sim", "lpips"):
+    for file in (alexnet, svm, yunet):
+        shutil.copy(file, tmp_path)
+    for metric in ("dino_sim", "fd_dino", "lpips", "brisque", "face_fail_rate"):
         files = find_weights(metric, tmp_path)
         assert all(file.is_relative_to(tmp_path) for file in files)
         verify(metric, files)
@@ -75,3 +77,27 @@ def test_other_weights_under_the_right_name_are_refused(tmp_path):
     file.write_text("<html>Access denied</html>")
     with pytest.raises(InputError, match="cannot be loaded"):
         verify("lpips", [file])
+
+
+def test_another_training_of_brisque_is_refused(svm, tmp_path):
+    coefficients, vectors = torch.load(svm)
+    torch.save((coefficients[4:], vectors[4:]), tmp_path / svm.name)
+    with pytest.raises(InputError, match="does not hold the published weights"):
+        verify("brisque", [tmp_path / svm.name])
+
+
+@pytest.mark.parametrize("rows", [(16, 4), (2, 2), (40, 30)])
+def test_the_low_rank_frechet_distance_is_the_usual_one(rows):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(rows[0], 12)), rng.normal(1, 2, size=(rows[1], 12))
+    root = np.sqrt(np.linalg.eigvals(np.cov(a.T) @ np.cov(b.T)).astype(complex)).real.sum()
+    expected = np.square(a.mean(axis=0) - b.mean(axis=0)).sum() + np.trace(np.cov(a.T) + np.cov(b.T)) - 2 * root
+    assert frechet_distance(torch.tensor(a), torch.tensor(b)) == pytest.approx(expected, rel=1e-5)
+    with pytest.raises(BrokenRun, match="two images"):
+        frechet_distance(torch.tensor(a), torch.tensor(b[:1]))
+
+
+def test_fd_dino_is_nothing_for_the_same_pictures_and_grows_for_another_subject(dino_files, face):
+    measure, other = build("fd_dino", dino_files, dino_size=56), draw_subject("faces", 1, 64)
+    assert measure(face.protect, face.protect[::-1]) == pytest.approx(0, abs=1e-6)
+    assert 1 < measure(face.protect, face.reference) < measure(other.protect, face.reference)

@@ -68,11 +68,11 @@ def test_real_photographs_with_the_presets_own_metrics(bench, photographs, dino_
     result = bench.run("--config=my.toml -k photoguard --budget 4", quick=False)
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(
-        ["*things: 2 of 2 subjects*", "1  photoguard *", "lpips was not measured.*weights=DIR*"]
+        ["*things: 2 subjects of 2 in*", "1  photoguard *", "lpips was not measured.*weights=DIR*"]
     )
     results = bench.results()
     assert set(results.subject) == {"'=cat", "café <b>"}
-    assert set(results.metric) == {"dino_sim", "gen_psnr", "psnr", "ssim", "ciede2000", "max_change"}
+    assert set(results.metric) == {"dino_sim", "fd_dino", "gen_psnr", "psnr", "ssim", "ciede2000", "max_change"}
     assert set(results.query("metric == 'max_change'").value) == {4}
     assert "<img" not in bench.page()
     assert str(bench.path) not in bench.page()

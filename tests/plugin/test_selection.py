@@ -24,6 +24,10 @@ def test_a_methods_name_selects_its_8_cells_without_torch(bench, method):
     assert collected(bench, f"-k {method}") == expected
 
 
+def test_fsmg_selects_fsgm(bench):
+    assert collected(bench, "-k 'fsmg and faces and eps08'") == ["fsgm-faces-eps08"]
+
+
 def test_exact_selection(bench):
     assert collected(bench, "--method noise --dataset paintings --budget 255,0") == [
         "noise-paintings-eps00",

@@ -4,12 +4,17 @@ import numpy as np
 import pytest
 import torch
 
+from cloakbench.config.schema import Prompts
 from cloakbench.diffusion.pixels import LEVEL, to_pixels
 from cloakbench.errors import BrokenRun
 from cloakbench.protections import mist
 from cloakbench.protections.ascent import Ascent, ascend, gradient, project, random_start
 from cloakbench.protections.target import draw_target
-from cloakbench.protections.task import quantize
+from cloakbench.protections.task import Protection, run
+
+
+def prompts(text):
+    return Prompts(instance_prompt=text, class_prompt=text, attack_prompt=text)
 
 
 def test_an_advdm_step_follows_the_sign_of_the_denoising_gradient(task, protect, model):
@@ -24,7 +29,7 @@ def test_advdm_depends_on_the_prompt_and_the_unet(task, protect, model):
     other = model.copy()
     other.unet.conv_out.weight.mul_(0.5)
     usual = protect("advdm", task())
-    assert not torch.equal(usual, protect("advdm", task(prompt="a painting")))
+    assert not torch.equal(usual, protect("advdm", task(prompts=prompts("a painting"))))
     assert not torch.equal(usual, protect("advdm", task(model=other)))
 
 
@@ -38,7 +43,7 @@ def test_the_start_is_uniform_over_the_budget(name, task, protect):
 def test_photoguard_needs_only_the_vae_and_the_target(task, protect, model):
     usual = protect("photoguard", task())
     assert torch.equal(
-        usual, protect("photoguard", task(model=replace(model, unet=None, text_encoder=None), prompt="x"))
+        usual, protect("photoguard", task(model=replace(model, unet=None, text_encoder=None), prompts=prompts("x")))
     )
     assert not torch.equal(usual, protect("photoguard", task(), target_zoom=1.5))
 
@@ -90,10 +95,26 @@ def test_a_non_finite_attack_fails(task, objective):
 @pytest.mark.parametrize("spoil", [lambda x: x * torch.nan, lambda x: x * 255, lambda x: x[:1]])
 def test_a_malformed_result_is_refused(task, spoil):
     with pytest.raises(BrokenRun, match="the method returned"):
-        quantize(task(), spoil(task().clean))
+        run(lambda task, settings: spoil(task.clean), task(), Protection())
 
 
 @pytest.mark.parametrize("other", ["advdm", "photoguard"])
 def test_both_of_mists_terms_matter_at_the_pocket_weight(task, protect, other):
     fused, alone = (protect(name, task(budget=16), steps=40) - task().clean for name in ("mist", other))
     assert 0.2 < torch.cosine_similarity(fused.flatten(), alone.flatten(), dim=0) < 0.85
+
+
+def test_the_studys_budget_handling_stops_a_level_short_on_the_bright_side(task, method):
+    module, settings = method("photoguard", budget_offset=-1.0, rounding="floor", steps=12)
+    change = run(module.protect, task(budget=4), settings).astype(int) - to_pixels(task().clean)
+    assert (change.min(), change.max()) == (-4, 3)
+
+
+def test_mixed_fp16_keeps_the_small_gradients_that_pure_fp16_loses(task, method, model):
+    def zeros(precision):
+        (module, settings), fresh = method("advdm"), task(model=model.at(precision))
+        objective = module.objective(fresh, settings)
+        return (gradient(fresh, lambda x, draws: 1e-2 * objective(x, draws), fresh.clean) == 0).float().mean()
+
+    assert zeros("fp16") < 0.01
+    assert zeros("pure-fp16") > 0.2

@@ -5,9 +5,21 @@ from cloakbench.catalog import Cell
 from cloakbench.store.code import cell_code
 from cloakbench.store.records import Cohort, Record
 
-SETUP = {"preset": "pocket", "size": 64, "seed": 0, "model": {"name": "<i>model</i>"}}
-PROMPTS = {"instance_prompt": "a photo of sks person", "class_prompt": "<u>a</u>", "attack_prompt": "a photo"}
-COHORT = Cohort(key="first", subjects=["anna", "<b>bob</b>"], prompts=PROMPTS, drawn=True)
+SETUP = {
+    "preset": "pocket",
+    "size": 64,
+    "seed": 0,
+    "compare_with": "references",
+    "sample": {"images": 8},
+    "model": {"name": "<i>model</i>"},
+}
+PROMPTS = {
+    "instance_prompt": "a photo of sks person",
+    "class_prompt": "<u>a</u>",
+    "attack_prompt": "a photo",
+    "quality_word": "face",
+}
+COHORT = Cohort(key="first", subjects=["anna", "<b>bob</b>"], prompts=PROMPTS, drawn=True, faces=True)
 
 
 @pytest.fixture

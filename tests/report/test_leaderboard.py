@@ -13,7 +13,7 @@ def test_the_lowest_likeness_ranks_first_and_controls_have_no_rank(records, boar
     result = board(records("advdm", 0.5, 0.7) + records("mist", 0.2, 0.8) + records("clean", 0.1, 0.1))
     assert ranks(result) == [("mist", 1, ""), ("advdm", 2, ""), ("clean", None, "")]
     assert result.tables[0].methods[0].means == pytest.approx({"dino_sim": 0.5, "psnr": 30})
-    assert [line.split() for line in text.lines(result)][2] == ["1", "mist", "0.500", "30.00", "not", "measured"]
+    assert [line.split() for line in text.lines(result, {})][2] == ["1", "mist", "0.500", "30.00", "not", "measured"]
 
 
 def test_a_cell_without_all_its_subjects_has_no_numbers(records, board):
@@ -52,7 +52,7 @@ def test_the_newest_record_of_a_subject_wins(records, board):
 @pytest.mark.parametrize(("clean", "doubted"), [(0.7, False), (0.5, True)])
 def test_a_ranking_is_doubted_if_fine_tuning_gains_nothing(records, board, clean, doubted):
     result = board(records("mist", 0.1, 0.1) + records("clean", clean, clean) + records("untuned", 0.6, 0.6))
-    assert any("did not beat the untuned" in line for line in text.lines(result)) is doubted
+    assert any("did not beat the untuned" in line for line in text.lines(result, {})) is doubted
 
 
 def test_older_code_is_marked(records, board):
@@ -68,3 +68,19 @@ def test_the_csv_is_long_and_sorted_by_number(records, board):
         "pocket,faces,mist,16,dreambooth,<b>bob</b>,dino_sim,0.33333333",
         "pocket,faces,mist,16,dreambooth,anna,dino_sim,0.25",
     ]
+
+
+@pytest.mark.parametrize(
+    ("drawn", "advdm_scores", "order"),
+    [
+        (False, {"dino_sim": 0.9, "face_sim": 0.1}, ["advdm", "mist"]),
+        (False, {"dino_sim": 0.9}, ["mist", "advdm"]),
+        (True, {"dino_sim": 0.9, "face_sim": 0.1}, ["mist", "advdm"]),
+    ],
+)
+def test_real_faces_are_ranked_by_identity_where_all_methods_have_it(records, board, drawn, advdm_scores, order):
+    cohort = records("mist", 0)[0].cohort.model_copy(update={"drawn": drawn})
+    both = records("advdm", 0, 0, cohort=cohort, scores=advdm_scores)
+    both += records("mist", 0, 0, cohort=cohort, scores={"dino_sim": 0.5, "face_sim": 0.4})
+    result = board(both, "--metrics dino_sim,face_sim", cohorts={"faces": cohort})
+    assert ranks(result) == [(order[0], 1, ""), (order[1], 2, "")]

@@ -1,6 +1,4 @@
 import shutil
-from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,41 +6,15 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from cloakbench.catalog import METHODS, Cell
+from cloakbench.diffusion import sample
 from cloakbench.diffusion.draws import Draws
 from cloakbench.diffusion.pixels import LEVEL
 from cloakbench.errors import BrokenRun, InputError
-from cloakbench.protections import noise
-from cloakbench.stages import Controls, Recorder, Scorer, Surrogate, Trainer
-from cloakbench.stages.preflight import preflight
-from cloakbench.stages.progress import Progress
-from cloakbench.stages.worker import Worker
+from cloakbench.metrics.build import build
+from cloakbench.protections import metacloak, noise
+from cloakbench.stages import Controls, Recorder
+from cloakbench.stages.worker import Output
 from cloakbench.store import code
-from cloakbench.store.records import Records
-
-
-@pytest.fixture
-def stages(settings_from, quick_config, tmp_path):
-    """A fresh worker's stages, on this test's store."""
-
-    def make(command_line="", store="store"):
-        settings = settings_from(f"--config={quick_config} --dataset faces {command_line}")
-        plan = preflight(settings, settings.cells, tmp_path / store)
-        worker = Worker(plan, Progress(print), "cpu")
-        trainer, scorer, recorder = Trainer(worker), Scorer(worker), Recorder(plan, worker.progress)
-        subjects = plan.datasets["faces"].subjects
-        return SimpleNamespace(
-            worker=worker,
-            subjects=subjects,
-            subject=subjects[0],
-            protect=partial(Surrogate(worker).protect, subjects[0]),
-            trainer=trainer,
-            scorer=scorer,
-            recorder=recorder,
-            controls=Controls(trainer, scorer, recorder),
-            records=Records(plan.store, plan.setup),
-        )
-
-    return make
 
 
 def computed(run):
@@ -154,15 +126,6 @@ def test_other_weights_or_pictures_at_the_same_path_are_never_served_the_old_res
     assert computed(stages(command_line)) == {"protect", "generate"}
 
 
-def test_the_full_preset_on_a_noise_predicting_model(stages, pocket, noise_model, tmp_path):
-    folder = shutil.copytree(pocket.model.source, tmp_path / "model")
-    noise_model.sampler.save_pretrained(folder / "scheduler")
-    run = stages(f"--model={folder} --set device=cpu --set threads=1 --set size=64")
-    assert (run.worker.plan.settings.precision, run.worker.plan.checkpoint.prediction) == ("bf16", "epsilon")
-    generated = run.trainer.personalize(run.subject, run.protect("mist", 8))
-    assert run.worker.cache.get(generated.images["generated"]).shape == (2, 64, 64, 3)
-
-
 def test_diverged_fine_tuning_fails_once_for_all_cells(stages, monkeypatch):
     run = stages("--set train.lr=0.1 --set train.steps=10")
     for _ in ("the first cell", "the next"):
@@ -180,13 +143,70 @@ def test_code_edited_as_the_run_starts_is_not_stored_under_the_old_key(stages, m
         run.protect("mist", 8)
 
 
-def test_class_images_are_made_once(stages, monkeypatch):
-    made, original = [], Trainer._sample
-    monkeypatch.setattr(Trainer, "_sample", lambda *arguments: made.append(arguments[-1]) or original(*arguments))
-    for index in range(2):
+def test_class_images_are_made_once_and_the_victim_has_its_own(stages, monkeypatch):
+    made, original = [], sample.sample
+
+    def spy(model, prompt, draws, **options):
+        made.append(draws.stage)
+        return original(model, prompt, draws, **options)
+
+    monkeypatch.setattr(sample, "sample", spy)
+    for index, method in enumerate(("aspl", "fsgm")):
         run = stages()
+        run.protect(method, 8)
         run.trainer.clean(run.subjects[index])
-    assert made == ["class images", "sample", "sample"]
+    assert made == ["surrogate class images", "victim class images", "victim sampling", "victim sampling"]
+
+
+@pytest.mark.parametrize(
+    ("change", "recomputed"),
+    [
+        ("--set train.lr=1e-4 --set train.class_images=3 --set dataset.faces.attack_prompt=x", False),
+        ("--set dataset.faces.instance_prompt=x", True),
+        ("--set method.fsgm.prompts.faces.class_prompt=x", True),
+        ("--set method.all.train.class_jpeg=true", True),
+    ],
+)
+def test_a_surrogate_depends_on_its_own_settings_and_not_the_victims(stages, change, recomputed):
+    before, after = stages().protect("fsgm", 8), stages(change).protect("fsgm", 8)
+    assert after.fresh is recomputed
+    assert (before.images != after.images) is recomputed
+
+
+def test_other_support_images_recompute_only_the_methods_that_use_them(stages, photographs, tmp_path):
+    files, options = photographs(tmp_path / "cat"), f"--data faces={tmp_path}/cat --subjects 1"
+    for expected in ([True, True], [True, False]):
+        assert [stages(options).protect(method, 8).fresh for method in ("aspl", "metacloak")] == expected
+        shutil.copy(photographs(tmp_path / "cup", 1, "coffee")[0], files[-1])
+    files[-1].unlink()
+    with pytest.raises(InputError, match=r"aspl, fsgm, simac cannot run .* lack: cat\..*--method advdm,metacloak,"):
+        stages(options)
+    assert stages(f"{options} --method metacloak").subject.support is None
+
+
+def test_an_interrupted_metacloak_resumes_to_the_same_result_and_leaves_no_snapshots(stages, monkeypatch, tmp_path):
+    whole, visits, original = stages(store="other").protect("metacloak", 8), [], metacloak.visit
+
+    def visit(task, settings, number, *rest):
+        visits.append(number)
+        if visits == [0, 1]:
+            raise KeyboardInterrupt
+        return original(task, settings, number, *rest)
+
+    monkeypatch.setattr(metacloak, "visit", visit)
+    with pytest.raises(KeyboardInterrupt):
+        stages().protect("metacloak", 8)
+    assert stages().protect("metacloak", 8).images == whole.images
+    assert visits == [0, 1, 1]
+    assert not list((tmp_path / "store/cache/scratch").iterdir())
+
+
+@pytest.mark.parametrize(("setting", "role"), [("references", "references"), ("originals", "originals")])
+def test_gen_psnr_compares_with_the_set_that_the_settings_name(stages, setting, role):
+    run = stages(f"--set compare_with={setting}")
+    generated = Output({}, True, images={"generated": run.subject.support})
+    images, against = (run.worker.cache.get(getattr(run.subject, name)) for name in ("support", role))
+    assert run.scorer.generation(generated, run.subject).scores == {"gen_psnr": build("gen_psnr", [])(images, against)}
 
 
 def test_a_worker_passes_over_a_control_that_is_being_made_and_returns_to_it(stages):
@@ -235,6 +255,13 @@ def test_a_non_finite_score_fails(stages, monkeypatch):
         ("--data faces=nowhere --model=nothing", "(?s)nowhere.*nothing is not on disk"),
         ("--subjects 101", "has 100 subjects"),
         ("--set method.mist.steps=many", "method.mist.steps = 'many'"),
+        ("--set method.mist.rounding=floor", "budget_offset must be -1"),
+        ("--set method.aspl.budget_offset=1", "more than the budget"),
+        ("--set method.metacloak.raw_pixels=true", "would wreck a surrogate"),
+        ("--set method.simac.search.window=101", "could remove every timestep"),
+        ("--set method.fsgm.train.class_steps=1000", "method.fsgm.train.class_steps = 1000"),
+        ("--metrics liqe", "at least 224 px"),
+        ("--metrics fd_dino --set sample.images=1", "at least 2 generated images"),
         ("--set sample.steps=1000", "sample.steps = 1000"),
         ("--set size=24 --metrics lpips", "at least 31 px"),
         ("--set weights=nowhere", "nowhere"),

@@ -7,7 +7,7 @@ from cloakbench.store import code
 
 SCRIPT = """
 from cloakbench.store.code import *
-print(protect_code("mist"), protect_code("advdm"), personalize_code(), metric_code("psnr"))
+print(*map(protect_code, ["mist", "aspl", "simac"]), personalize_code(), metric_code("psnr"), metric_code("liqe"))
 """
 
 
@@ -16,10 +16,15 @@ print(protect_code("mist"), protect_code("advdm"), personalize_code(), metric_co
     [
         ("protections/mist.py", "X = 1", {"mist"}),
         ("protections/mist.py", "# a comment", set()),
-        ("protections/ascent.py", "X = 1", {"mist", "advdm"}),
-        ("personalize/dreambooth.py", "X = 1", {"victim"}),
-        ("diffusion/model.py", "X = 1", {"mist", "advdm", "victim"}),
+        ("protections/ascent.py", "X = 1", {"mist", "aspl", "simac"}),
+        ("protections/simac.py", "X = 1", {"simac"}),
+        ("protections/aspl.py", "X = 1", {"aspl", "simac"}),
+        ("personalize/dreambooth.py", "X = 1", {"mist", "aspl", "simac", "victim"}),
+        ("stages/trainer.py", "X = 1", {"victim"}),
+        ("diffusion/model.py", "X = 1", {"mist", "aspl", "simac", "victim"}),
         ("metrics/pixels.py", "X = 1", {"psnr"}),
+        ("metrics/clip.py", "X = 1", {"liqe"}),
+        ("metrics/measure.py", "X = 1", {"psnr", "liqe"}),
     ],
 )
 def test_an_edit_invalidates_what_it_can_change(pytester, file, addition, changed):
@@ -28,5 +33,7 @@ def test_an_edit_invalidates_what_it_can_change(pytester, file, addition, change
     (package / file).write_text((package / file).read_text() + addition)
     after = pytester.run(sys.executable, "-c", SCRIPT).outlines[0].split()
     assert {
-        name for name, a, b in zip(("mist", "advdm", "victim", "psnr"), before, after, strict=True) if a != b
+        name
+        for name, a, b in zip(("mist", "aspl", "simac", "victim", "psnr", "liqe"), before, after, strict=True)
+        if a != b
     } == changed

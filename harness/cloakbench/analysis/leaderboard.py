@@ -4,10 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
-from cloakbench.catalog import CONTROLS, METHODS, METRICS, PRIMARY_METRIC, Cell
+from cloakbench.analysis import labels
+from cloakbench.catalog import CONTROLS, METRICS, Cell
+from cloakbench.config.methods import base_of
 from cloakbench.config.schema import Settings
 from cloakbench.data.drawn import DRAWN
 from cloakbench.store.code import cell_code
@@ -22,8 +25,21 @@ class Row:
 
     cell: Cell
     cohort: Cohort
+    settings: dict[str, Any]  # the method's
     records: list[Record]
-    metrics: list[str]  # those that the report shows
+    metrics: list[str]  # those that the report shows for its dataset
+
+    @property
+    def title(self) -> str:
+        return labels.title(self.cell.method)
+
+    @property
+    def qualifier(self) -> str:
+        return labels.qualifier(self.cell.method, self.settings)
+
+    @property
+    def description(self) -> str:
+        return labels.description(self.cell.method, self.settings)
 
     @property
     def problems(self) -> list[str]:
@@ -38,7 +54,8 @@ class Row:
             return "failed"
         if self.problems:
             return "unfinished"
-        return "older code" if any(record.code != cell_code(self.cell.method) for record in self.records) else ""
+        code = cell_code(base_of(self.cell.method, self.settings))
+        return "older code" if any(record.code != code for record in self.records) else ""
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -59,27 +76,46 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    """The methods at one dataset and budget, strongest first, and the controls."""
+    """The methods at one dataset and budget, and the controls."""
 
     dataset: str
     budget: int
     cohort: Cohort
-    methods: list[Row]
+    rows: list[Row]
     controls: list[Row]
+
+    @property
+    def metrics(self) -> list[str]:
+        return self.rows[0].metrics
+
+    @cached_property
+    def primary(self) -> str:
+        """The metric that orders the methods."""
+        finished = [row for row in self.rows if "dino_sim" in row.means or "face_sim" in row.means]
+        identity = finished and not self.cohort.drawn and all("face_sim" in row.means for row in finished)
+        return "face_sim" if identity else "dino_sim"
+
+    @property
+    def methods(self) -> list[Row]:
+        """Strongest first."""
+        return sorted(self.rows, key=self._likeness)
 
     @property
     def doubt(self) -> str | None:
         """A protection can only take away what fine-tuning would have gained."""
-        control = {row.cell.method: row for row in self.controls if PRIMARY_METRIC in row.means}
-        if len(control) == len(CONTROLS) and _weakness(control["clean"]) <= _weakness(control["untuned"]):
+        control = {row.cell.method: self._likeness(row) for row in self.controls if self.primary in row.means}
+        if len(control) == len(CONTROLS) and control["clean"] <= control["untuned"]:
             return "Fine-tuning on clean images did not beat the untuned model, so this ranking means little."
         return None
 
     def rank(self, row: Row) -> int | None:
         """None for a control, and for a row without the primary metric: no other metric stands in for it."""
-        if row.cell.method in CONTROLS or PRIMARY_METRIC not in row.means:
+        if row.cell.method in CONTROLS or self.primary not in row.means:
             return None
-        return 1 + sum(_weakness(other) < _weakness(row) for other in self.methods)
+        return 1 + sum(self._likeness(other) < self._likeness(row) for other in self.rows)
+
+    def _likeness(self, row: Row) -> float:
+        return row.means.get(self.primary, float("inf"))
 
 
 @dataclass(frozen=True)
@@ -97,15 +133,24 @@ class Leaderboard:
         `records` are oldest first. A dataset outside `cohorts` is shown as it was last run under such settings.
         """
         cohorts = {r.cell.dataset: r.cohort for r in records if _fits(r.cell.dataset, r.cohort, settings)} | {**cohorts}
-        method_settings = {name: settings.method.get(name, {}) for name in (*METHODS, *CONTROLS)}
+        method_settings = {name: settings.method.get(name, {}) for name in (*settings.method, *CONTROLS)}
         newest: dict[Cell, dict[str, Record]] = {cell: {} for cell in selected}
         for record in records:
             cell = record.cell
             same_subjects = record.cohort == cohorts.get(cell.dataset)
             if same_subjects and record.method_settings == method_settings.get(cell.method):
                 newest.setdefault(cell, {})[record.subject] = record
-        metrics = settings.active_metrics
-        rows = [Row(cell, cohorts[cell.dataset], list(newest[cell].values()), metrics) for cell in sorted(newest)]
+        rows = [
+            Row(
+                cell,
+                cohorts[cell.dataset],
+                method_settings[cell.method],
+                list(newest[cell].values()),
+                settings.metrics_of(cell.dataset),
+            )
+            for cell in sorted(newest)
+        ]
+        metrics = [metric for metric in settings.active_metrics if any(metric in row.metrics for row in rows)]
         return cls(settings.preset, metrics, rows)
 
     @cached_property
@@ -114,13 +159,13 @@ class Leaderboard:
         for row in self.rows:
             if row.cell.method not in CONTROLS:
                 groups[row.cell.dataset, row.cell.budget].append(row)
-        controls = [row for row in self.rows if row.cell.method in CONTROLS and any(map(row.applies, self.metrics))]
+        controls = [row for row in self.rows if row.cell.method in CONTROLS and any(map(row.applies, row.metrics))]
         return [
             Table(
                 dataset,
                 budget,
                 rows[0].cohort,
-                sorted(rows, key=_weakness),
+                rows,
                 [c for c in controls if c.cell.dataset == dataset],
             )
             for (dataset, budget), rows in sorted(groups.items())
@@ -132,11 +177,16 @@ class Leaderboard:
         reasons = {}
         for row in self.rows:
             for record in [] if row.problems else row.records:
-                for metric in filter(row.applies, set(self.metrics) - record.scores.keys()):
+                for metric in filter(row.applies, set(row.metrics) - record.scores.keys()):
                     left_out = "The run that made those cells did not ask for it. Run them again."
                     reasons[record.time, metric] = record.not_measured.get(metric, left_out)
         newest = {metric: reason for (_, metric), reason in sorted(reasons.items())}
         return {metric: newest[metric] for metric in self.metrics if metric in newest}
+
+    @cached_property
+    def notes(self) -> list[str]:
+        records = (record for row in self.rows for record in row.records if record.note)
+        return sorted({f"{record.cell.dataset}, {record.subject}: {record.note}." for record in records})
 
     def long(self) -> pd.DataFrame:
         """One row per subject and metric."""
@@ -157,16 +207,11 @@ class Leaderboard:
         return pd.DataFrame(lines, columns=COLUMNS).sort_values(COLUMNS[:-1], ignore_index=True)
 
 
-def _weakness(row: Row) -> float:
-    sign = 1 if METRICS[PRIMARY_METRIC].better == "lower" else -1
-    return sign * row.means[PRIMARY_METRIC] if PRIMARY_METRIC in row.means else float("inf")
-
-
 def _fits(dataset: str, cohort: Cohort, settings: Settings) -> bool:
     """Whether a run with these settings could have had this cohort."""
     entry, count = settings.dataset.get(dataset), len(cohort.subjects)
     if entry is None or entry.prompts != cohort.prompts or cohort.drawn != (dataset in DRAWN and not entry.folder):
         return False
-    return count == settings.subjects or (
-        count < settings.subjects and not cohort.drawn and settings.allow_fewer_subjects
+    return entry.faces == cohort.faces and (
+        count == settings.subjects or (count < settings.subjects and not cohort.drawn and settings.allow_fewer_subjects)
     )

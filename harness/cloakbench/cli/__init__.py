@@ -22,7 +22,11 @@ def main(argv: list[str] | None = None) -> int:
     protect = commands.add_parser("protect", help="protect every image in a folder", allow_abbrev=False)
     protect.add_argument("folder", type=Path, metavar="DIR")
     protect.add_argument("--out", type=Path, required=True, help="receives clean/ and protected/")
-    for command, flags in ((run, OPTIONS), (protect, SETTINGS_OPTIONS)):
+    protect.add_argument(
+        "--support", type=Path, metavar="DIR", help="other images of the subject, for fsgm, aspl and simac"
+    )
+    fetch = commands.add_parser("fetch", help="download the model and the metrics' weights", allow_abbrev=False)
+    for command, flags in ((run, OPTIONS), (protect, SETTINGS_OPTIONS), (fetch, OPTIONS)):
         for flag in flags:
             command.add_argument(flag, **argument(flag))
 
@@ -33,10 +37,16 @@ def main(argv: list[str] | None = None) -> int:
 
             return run_benchmark(Options(args), others)
         if others:
-            protect.error(f"unrecognized arguments: {' '.join(others)}")
+            commands.choices[args.command].error(f"unrecognized arguments: {' '.join(others)}")
+        if args.command == "fetch":
+            from cloakbench.cli.fetch import fetch_all
+
+            return fetch_all(Options(args))
         from cloakbench.cli.protect import protect_folder
 
-        protect_folder(args.folder.expanduser(), args.out.expanduser(), Options(args))
+        protect_folder(
+            args.folder.expanduser(), args.out.expanduser(), args.support and args.support.expanduser(), Options(args)
+        )
     except (InputError, BrokenRun) as error:
         print(f"cloakbench: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

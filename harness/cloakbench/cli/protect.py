@@ -2,54 +2,77 @@
 
 from collections import defaultdict
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
 
 from cloakbench.config.load import load_settings
 from cloakbench.config.options import Options
 from cloakbench.config.schema import Settings
-from cloakbench.data.folders import PER_ROLE, files_under, is_image, name_of
+from cloakbench.data.folders import files_under, images_in, is_image, name_of
 from cloakbench.data.images import Pixels, load_image, png_bytes
+from cloakbench.data.subject import PER_ROLE
 from cloakbench.diffusion.checkpoint import locate
 from cloakbench.errors import BrokenRun, InputError, attempt_all
-from cloakbench.stages.preflight import resolve_device
+from cloakbench.stages.method import ConfiguredMethod, check_budget
+from cloakbench.stages.preflight import check_method, resolve_device
+from cloakbench.stages.priors import Priors
 from cloakbench.stages.progress import Progress
-from cloakbench.stages.surrogate import check_budget, method_settings, run_method
+from cloakbench.store.cache import Cache
 from cloakbench.store.files import require_writable, write_atomically
 
 
-def protect_folder(folder: Path, out: Path, options: Options) -> None:
+def protect_folder(folder: Path, out: Path, support_folder: Path | None, options: Options) -> None:
     settings = load_settings(options, require_preset=True)
-    method, budget, dataset = _choices(settings, options)
+    name, budget, dataset = _choices(settings, options)
     files = list(files_under(folder))
     outputs = _output_names(folder, [file for file in files if is_image(file)], out)
     attempt_all(lambda file: load_image(file, settings.size).shape, outputs)
-    device, checkpoint = resolve_device(settings), locate(settings.model)
+    support = _read_support(support_folder, name, settings) if support_folder else None
+    device, method = resolve_device(settings), ConfiguredMethod(name, dataset, settings)
+    method.validate()
+    checkpoint = locate(settings.model)
 
     from cloakbench.diffusion.device import take
     from cloakbench.diffusion.load import load_model
 
-    method_settings(method, settings)
     require_writable(out, "--out")
     take(device, settings.threads, workers=1)
     model = load_model(checkpoint, device)
-    prompt = settings.dataset[dataset].attack_prompt
-    model.tokenize([prompt])
-    print(f"Attacking {checkpoint.name} with {method} at budget {budget}, prompt {prompt!r}, on {device}.")
+    check_method(method, model, device)
+    prompt = next(iter(method.prompts.values()))
+    print(f"Attacking {checkpoint.name} with {name} at budget {budget}, prompt {prompt!r}, on {device}.")
     print(f"Images are centre-cropped and resized: the output is {settings.size}×{settings.size} px.")
+    if support is None and settings.catalog_entry(name).needs_support:
+        print("Without --support=DIR, the surrogate trains on the clean images that it is to protect.")
     if skipped := [file for file in files if file not in outputs]:
         print(f"Skipping {len(skipped)} files that are not images, such as {name_of(skipped[0])}.")
 
     progress, done = Progress(lambda line: print(line, flush=True)), 0
-    for group in _groups(outputs):
-        images = {name_of(outputs[file]): load_image(file, settings.size) for file in group}
-        subject = "/".join(name_of(Path(part)) for part in outputs[group[0]].parent.parts)
-        protected = run_method(model, settings, method, budget, dataset, subject, images, progress.counter("step"))
-        for file, original, image in zip(group, images.values(), protected, strict=True):
-            _save(original, image, budget, out, outputs[file])
-        done += len(group)
-        progress.say(f"{done}/{len(outputs)} images")
+    # Not in the system's folder, which may be in memory: snapshots take gigabytes.
+    with TemporaryDirectory(dir=out, prefix=".cloakbench-") as temporary:
+        priors = Priors(settings, Cache(Path(temporary)), progress, lambda: model, model_key=None)
+        for group in _groups(outputs):
+            images = {name_of(outputs[file]): load_image(file, settings.size) for file in group}
+            subject = "/".join(name_of(Path(part)) for part in outputs[group[0]].parent.parts)
+            helpers = np.stack(list(images.values())) if support is None else support
+            with priors.cache.scratch(done) as scratch:
+                protected = method.protect(subject, images, helpers, budget, priors, scratch)
+            for file, original, image in zip(group, images.values(), protected, strict=True):
+                _save(original, image, budget, out, outputs[file])
+            done += len(group)
+            progress.say(f"{done}/{len(outputs)} images")
     print(f"Wrote {out / 'protected'}, and the unprotected crops to {out / 'clean'}.")
     if settings.caveat:
         print(f"{settings.caveat} These images are protected against {checkpoint.name} only.")
+
+
+def _read_support(folder: Path, method: str, settings: Settings) -> Pixels:
+    if not settings.catalog_entry(method).needs_support:
+        raise InputError(f"{method} uses no support images. Leave out --support.")
+    if not (files := images_in(folder)):
+        raise InputError(f"{folder} holds no images. Give --support a folder of other pictures of the same subject.")
+    return np.stack(attempt_all(lambda file: load_image(file, settings.size), files))
 
 
 def _choices(settings: Settings, options: Options) -> tuple[str, int, str]:

@@ -1,16 +1,18 @@
 """Settings are the preset, then the user's files, then the command line."""
 
-import re
 import tomllib
 from collections.abc import Collection
 from functools import reduce
+from itertools import product
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from cloakbench.catalog import ADVERSARIES, METHODS, METRICS
-from cloakbench.config.options import LISTS, Options, Table, as_list
-from cloakbench.config.schema import DatasetSettings, ModelSettings, SampleSettings, Settings, TrainSettings
+from cloakbench.catalog import ADVERSARIES, ALIASES, METRICS
+from cloakbench.config.methods import check_name, resolve_methods
+from cloakbench.config.options import LISTS, Options, as_list
+from cloakbench.config.schema import DatasetSettings, ModelSettings, Prompts, SampleSettings, Settings, TrainSettings
+from cloakbench.config.tables import Table, check_keys, merge, require_table
 from cloakbench.errors import InputError, unknown
 
 PRESETS = Path(__file__).parents[1] / "presets"
@@ -20,7 +22,7 @@ DEFAULT_PRESET, REAL_MODEL_PRESET = "pocket", "full"
 def load_settings(options: Options, *, require_preset: bool = False) -> Settings:
     layers = [_read(Path(file).expanduser()) for file in options.all("config")]
     layers += [_tidy(layer, Path.cwd()) for layer in options.layers()]
-    user = reduce(_merge, layers)
+    user = reduce(merge, layers)
 
     presets = sorted(file.stem for file in PRESETS.glob("*.toml"))
     name = options.last("preset") or user.get("preset")
@@ -34,12 +36,14 @@ def load_settings(options: Options, *, require_preset: bool = False) -> Settings
     name = str(name or DEFAULT_PRESET).lower()
     if name not in presets:
         raise unknown("preset", name, presets)
-    preset = _merge(_read(PRESETS / "shared" / "base.toml"), _read(PRESETS / f"{name}.toml"))
+    preset_layers = _preset_layers(name)
+    preset = reduce(merge, preset_layers)
 
-    _check_keys(user, preset)
-    table: Table = _merge(_merge(preset, _implied(user)), user) | {"preset": name}
+    _check_keys(user)
+    table: Table = merge(merge(preset, _implied(user)), user) | {"preset": name}
+    table["method"] = resolve_methods([layer.get("method", {}) for layer in preset_layers + layers])
     for dataset, entry in table["dataset"].items():
-        if missing := sorted(DatasetSettings.model_fields.keys() - {"folder"} - entry.keys()):
+        if missing := sorted(Prompts.model_fields.keys() - entry.keys()):
             raise InputError(
                 f"Dataset {dataset!r} has no prompts. Use a built-in name ({', '.join(preset['dataset'])}), "
                 f"or give {', '.join(missing)} under [dataset.{dataset}] in a --config file."
@@ -49,9 +53,8 @@ def load_settings(options: Options, *, require_preset: bool = False) -> Settings
     except ValidationError as error:
         raise invalid(error) from None
     _check_names(settings)
-    beyond = sorted(set(settings.metrics) - set(settings.active_metrics))
-    if beyond and settings.metrics != list(METRICS):
-        raise InputError(f"--until protect generates no images to measure {', '.join(beyond)} on. Drop one of the two.")
+    if _names_metrics(user):
+        _check_metrics(settings)
     return settings
 
 
@@ -60,8 +63,18 @@ def invalid(error: ValidationError, prefix: str = "") -> InputError:
     for problem in error.errors():
         key = ".".join(part for part in problem["loc"] if isinstance(part, str))
         reason = problem["msg"].removeprefix("Value error, ")
-        lines.append(f"Setting {prefix}{key} = {problem['input']!r}: {reason[0].lower()}{reason[1:]}.")
+        what = f"Setting {prefix}{key} = {problem['input']!r}" if key else f"Settings {prefix}*"
+        lines.append(f"{what}: {reason[0].lower()}{reason[1:]}.")
     return InputError("\n".join(lines))
+
+
+def _preset_layers(name: str) -> list[Table]:
+    table = _read(PRESETS / f"{name}.toml")
+    return [*_preset_layers(table.pop("extends")), table] if "extends" in table else [table]
+
+
+def _names_metrics(user: Table) -> bool:
+    return user.get("metrics", list(METRICS)) != list(METRICS)
 
 
 def _implied(user: Table) -> Table:
@@ -69,7 +82,7 @@ def _implied(user: Table) -> Table:
     implied: Table = {}
     if with_folder := [name for name, entry in user.get("dataset", {}).items() if "folder" in entry]:
         implied["datasets"] = with_folder
-    if "metrics" in user:
+    if _names_metrics(user):
         implied["skip_unavailable_metrics"] = False
     if "subjects" in user:
         implied["allow_fewer_subjects"] = False
@@ -91,20 +104,22 @@ def _read(file: Path) -> Table:
 def _tidy(table: Table, base: Path) -> Table:
     """One layer with its lists in one form, and its paths relative to `base` made absolute."""
     for key in ("model", "train", "sample", "method", "dataset"):
-        _require_table(table, key, key)
+        require_table(table.get(key, {}), key)
     for key in ("method", "dataset"):
         for name in table.get(key, {}):
-            _require_table(table[key], name, f"{key}.{name}")
+            require_table(table[key][name], f"{key}.{name}")
 
     for key in table.keys() & LISTS.values():
         table[key] = as_list(table[key])
     if table.get("metrics") == ["all"]:
         table["metrics"] = list(METRICS)
+    if "methods" in table:
+        table["methods"] = as_list([ALIASES.get(name, name) for name in table["methods"]])
 
     def anchored(text: object) -> Path:
         return (base / Path(str(text)).expanduser()).resolve()
 
-    for section, key in [(table, "weights"), *((entry, "folder") for entry in table.get("dataset", {}).values())]:
+    for section, key in [(table, "weights"), *product(table.get("dataset", {}).values(), ("folder", "manifest"))]:
         if key in section:
             section[key] = anchored(section[key])
     model = table.get("model", {})
@@ -115,50 +130,38 @@ def _tidy(table: Table, base: Path) -> Table:
     return table
 
 
-def _require_table(table: Table, key: str, path: str) -> None:
-    if not isinstance(table.get(key, {}), dict):
-        hint = {"model": " To choose the model, set model.source.", "method": " To select methods, set methods."}
-        hint["dataset"] = " To select datasets, set datasets."
-        raise InputError(f"Setting {path} is a table of settings, not {table[key]!r}.{hint.get(path, '')}")
-
-
-def _merge(under: Table, over: Table) -> Table:
-    return under | {
-        key: _merge(under[key], value) if isinstance(value, dict) and isinstance(under.get(key), dict) else value
-        for key, value in over.items()
-    }
-
-
-def _check_keys(user: Table, preset: Table) -> None:
-    def check(prefix: str, table: Table, known: Collection[str]) -> None:
-        for key in table.keys() - set(known):
-            raise unknown("setting", prefix + key, [prefix + name for name in known])
-
+def _check_keys(user: Table) -> None:
     sections: dict[str, type[BaseModel]] = {"model": ModelSettings, "train": TrainSettings, "sample": SampleSettings}
-    check("", user, Settings.model_fields)
+    check_keys("", user, Settings.model_fields)
     for name, section in sections.items():
-        check(f"{name}.", user.get(name, {}), section.model_fields)
+        check_keys(f"{name}.", user.get(name, {}), section.model_fields)
     for name, entry in user.get("dataset", {}).items():
-        check(f"dataset.{name}.", entry, DatasetSettings.model_fields)
-    check("method.", user.get("method", {}), preset["method"])
-    for name, entry in user.get("method", {}).items():
-        check(f"method.{name}.", entry, preset["method"][name])
+        check_keys(f"dataset.{name}.", entry, DatasetSettings.model_fields)
 
 
 def _check_names(settings: Settings) -> None:
     selections: list[tuple[str, list[str], Collection[str]]] = [
-        ("method", settings.methods, METHODS),
+        ("method", settings.methods, settings.method),
         ("dataset", settings.datasets, settings.dataset),
         ("adversary", settings.adversaries, ADVERSARIES),
         ("metric", settings.metrics, METRICS),
     ]
+    selections += [("dataset", list(entry.get("prompts", {})), settings.dataset) for entry in settings.method.values()]
     for kind, names, known in selections:
         for name in names:
             if name not in known:
                 raise unknown(kind, name, known)
     for name in settings.dataset:
-        if not re.fullmatch(r"[a-z0-9_]+", name):
-            raise InputError(f"Rename dataset {name!r}: a name holds only lower-case letters, digits and _.")
-        for method in METHODS:
-            if method in name:
-                raise InputError(f"Rename dataset {name!r}: `-k {method}` would select all of its cells.")
+        check_name("dataset", name)
+
+
+def _check_metrics(settings: Settings) -> None:
+    """Those that the user named must be within the run's reach."""
+    if beyond := sorted(set(settings.metrics) - set(settings.active_metrics)):
+        raise InputError(f"--until protect generates no images to measure {', '.join(beyond)} on. Drop one of the two.")
+    measured = {metric for dataset in settings.datasets for metric in settings.metrics_of(dataset)}
+    if idle := sorted(set(settings.metrics) - measured):
+        raise InputError(
+            f"No selected dataset is of faces, so {', '.join(idle)} cannot be measured. If {settings.datasets[0]} is, "
+            f"add --set dataset.{settings.datasets[0]}.faces=true."
+        )

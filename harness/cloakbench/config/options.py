@@ -5,13 +5,12 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from cloakbench.config.tables import Table
 from cloakbench.errors import InputError
-
-Table = dict[str, Any]
 
 # Flag: its placeholder and its help. All take one value and may be repeated.
 SETTINGS_OPTIONS = {
-    "--preset": ("NAME", "complete settings to start from: pocket or full"),
+    "--preset": ("NAME", "complete settings to start from: pocket, full or paper"),
     "--config": ("FILE", "a TOML file of settings, over the preset's"),
     "--set": ("KEY=VALUE", "one setting, over the file's; e.g. train.steps=20"),
     "--method": ("A,B", "the methods to run"),

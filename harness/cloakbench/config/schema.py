@@ -1,18 +1,23 @@
 """Every setting and its type. The values are in `presets/`."""
 
-import json
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
 
-from cloakbench.catalog import METRICS, Cell
+from cloakbench.catalog import METHODS, METRICS, Cell, Method
+from cloakbench.config.methods import base_of
 
 Count = Annotated[int, Field(gt=0, strict=True)]
 Steps = Annotated[int, Field(ge=0, strict=True)]
 Positive = Annotated[float, Field(gt=0, strict=True)]
 NonNegative = Annotated[float, Field(ge=0, strict=True)]
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+Guidance = Annotated[float, Field(ge=1, strict=True)]
+
+# bf16 and fp16 are mixed precision over fp32 weights. The pure kinds round the weights themselves.
+Precision = Literal["fp32", "bf16", "fp16", "pure-bf16", "pure-fp16"]
 
 
 def _levels(value: object) -> int:
@@ -37,35 +42,49 @@ class ModelSettings(Section):
     prediction: Literal["epsilon", "v_prediction"] | None = None
 
 
-class DatasetSettings(Section):
+class Prompts(Section):
     instance_prompt: Annotated[Prompt, Field(min_length=1)]  # the victim trains on it and samples from it
     class_prompt: Prompt  # for prior preservation
     attack_prompt: Prompt  # for methods that do not assume the victim's prompt
+
+
+class DatasetSettings(Prompts):
+    quality_word: Prompt = ""  # the class in clip_iqac's prompts; by default the class prompt's last word
+    faces: StrictBool = False  # whether the face metrics apply
     folder: Path | None = None
+    layout: Literal["auto", "subjects", "vggface2", "wikiart"] = "auto"
+    manifest: Path | None = None
 
     @property
     def prompts(self) -> dict[str, str]:
-        return self.model_dump(exclude={"folder"})
+        word = self.quality_word or ("face" if self.faces else self.class_prompt.rpartition(" ")[2])
+        return self.model_dump(include=set(Prompts.model_fields)) | {"quality_word": word}
 
 
 class TrainSettings(Section):
     steps: Steps
     instance_batch: Count
     class_batch: Count
-    class_images: Count
-    class_steps: Count  # denoising steps per class image
     prior_weight: NonNegative
+    optimizer: Literal["adamw", "adamw8bit"]
     lr: NonNegative
     text_lr: NonNegative
-    decay_share: Annotated[float, Field(ge=0, le=1)]  # the rates fall to 0 over this last part of the steps
+    decay_share: Share  # the rates fall to 0 over this last part of the steps
     weight_decay: NonNegative
-    max_grad_norm: Positive
+    max_grad_norm: NonNegative  # 0 for no clipping
+
+    # The class images, which the base model makes
+    class_images: Count
+    class_steps: Count  # denoising steps per image
+    class_guidance: Guidance
+    class_precision: Literal["fp32", "bf16"]
+    class_jpeg: StrictBool  # as if they had been saved with Pillow's defaults
 
 
 class SampleSettings(Section):
     images: Count
     steps: Count
-    guidance: Annotated[float, Field(ge=1)]
+    guidance: Guidance
 
 
 class Settings(Section):
@@ -77,6 +96,7 @@ class Settings(Section):
     size: Annotated[int, Field(ge=16, le=2048, multiple_of=8)]
     precision: Literal["fp32", "bf16"]  # of the victim's forward passes; weights are always fp32
     dino_size: Annotated[int, Field(ge=28, le=1036, multiple_of=14)]
+    compare_with: Literal["references", "originals"]  # for fid and gen_psnr
     model: ModelSettings
     train: TrainSettings
     sample: SampleSettings
@@ -111,9 +131,14 @@ class Settings(Section):
         reached = {name for name in self.metrics if self.until == "score" or METRICS[name].kind == "perceptibility"}
         return [name for name in METRICS if name in reached]
 
+    def metrics_of(self, dataset: str) -> list[str]:
+        return [name for name in self.active_metrics if self.dataset[dataset].faces or not METRICS[name].faces_only]
+
+    def catalog_entry(self, method: str) -> Method:
+        return METHODS[base_of(method, self.method[method])]
+
     @property
     def shared(self) -> dict[str, Any]:
         """What two cells must have in common, besides the model and the data, to stand on one leaderboard."""
-        return json.loads(
-            self.model_dump_json(include={"preset", "seed", "size", "precision", "dino_size", "train", "sample"})
-        )
+        names = {"preset", "seed", "size", "precision", "dino_size", "compare_with", "train", "sample"}
+        return self.model_dump(mode="json", include=names)

@@ -6,8 +6,8 @@ from random import Random
 import numpy as np
 
 from cloakbench.data.faces import Person
-from cloakbench.data.folders import PER_ROLE, SubjectImages
 from cloakbench.data.paintings import Artist
+from cloakbench.data.subject import PER_ROLE, ROLES, SubjectImages
 
 DRAWN: dict[str, tuple[str, Callable[[Random], Person | Artist]]] = {
     "faces": ("person", Person),
@@ -21,5 +21,5 @@ def draw_subject(dataset: str, index: int, size: int) -> SubjectImages:
     noun, make = DRAWN[dataset]
     rng = Random(f"benchmark/{dataset}/{index}")
     subject = make(rng)
-    pictures = np.array([subject.picture(rng, size) for _ in range(2 * PER_ROLE)])
-    return SubjectImages(f"{noun}{index:02d}", pictures[:PER_ROLE], pictures[PER_ROLE:])
+    pictures = np.array([subject.picture(rng, size) for _ in range(len(ROLES) * PER_ROLE)])
+    return SubjectImages(f"{noun}{index:02d}", *np.split(pictures, len(ROLES)))

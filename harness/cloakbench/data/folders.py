@@ -3,27 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 
-import numpy as np
-
-from cloakbench.data.images import Pixels, check_image, load_image
-from cloakbench.errors import InputError, attempt_all
-
-PER_ROLE = 4
+from cloakbench.data.subject import PER_ROLE, SubjectFiles
+from cloakbench.errors import InputError
 
 # HEIC and JPEG XL cannot be read, but are listed so that they are refused by name instead of passed over.
 SUFFIXES = {".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".jxl"}
 SUFFIXES |= {".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-
-
-@dataclass(frozen=True)
-class SubjectImages:
-    name: str
-    protect: Pixels
-    reference: Pixels
 
 
 def entries(folder: Path) -> list[Path]:
@@ -60,7 +47,7 @@ def subject_folders(root: Path) -> list[Path]:
     folders = [path for path in entries(root) if path.is_dir()]
     if not folders or (root / "set_B").is_dir():
         return [root]
-    if loose := _images(root):
+    if loose := images_in(root):
         raise InputError(
             f"{root} holds both images ({loose[0].name}) and folders ({folders[0].name}). "
             "Put each subject's images in a folder of their own."
@@ -68,31 +55,25 @@ def subject_folders(root: Path) -> list[Path]:
     return folders
 
 
-def read_subject(folder: Path, size: int) -> SubjectImages:
+def subject_files(folder: Path) -> SubjectFiles:
     if any((folder / name).is_dir() for name in ("set_A", "set_B", "set_C")):
         protect = _at_least(PER_ROLE, folder / "set_B", "to protect")
         reference = _at_least(PER_ROLE, folder / "set_C", "to compare with")
+        support = images_in(folder / "set_A") if (folder / "set_A").is_dir() else []
     else:
         files = _at_least(2 * PER_ROLE, folder, f"({PER_ROLE} to protect and {PER_ROLE} to compare with)")
-        protect, reference = files[:PER_ROLE], files[PER_ROLE:]
-    used = protect[:PER_ROLE] + reference[:PER_ROLE]
-    read = attempt_all(lambda file: load_image(file, size) if file in used else check_image(file), protect + reference)
-    images = np.stack([image for image in read if image is not None])
-    for i, j in product(range(PER_ROLE), range(PER_ROLE, len(used))):
-        if np.array_equal(images[i], images[j]):
-            raise InputError(
-                f"{used[i]} and {used[j]} are the same picture, so the model would be scored against what it "
-                "trained on. Replace one of them."
-            )
-    return SubjectImages(name_of(folder), images[:PER_ROLE], images[PER_ROLE:])
+        protect, reference, support = files[:PER_ROLE], files[PER_ROLE : 2 * PER_ROLE], files[2 * PER_ROLE :]
+    taken = PER_ROLE if len(support) >= PER_ROLE else 0
+    unused = protect[PER_ROLE:] + reference[PER_ROLE:] + support[taken:]
+    return SubjectFiles(name_of(folder), protect[:PER_ROLE], reference[:PER_ROLE], support[:taken], unused)
 
 
-def _images(folder: Path) -> list[Path]:
+def images_in(folder: Path) -> list[Path]:
     return [path for path in entries(folder) if is_image(path)]
 
 
 def _at_least(count: int, folder: Path, purpose: str) -> list[Path]:
-    files = _images(folder)
+    files = images_in(folder)
     if len(files) < count:
         nested = "" if files or not any(path.is_dir() for path in entries(folder)) else " Its subfolders are not read."
         raise InputError(f"{folder} holds {len(files)} images, and needs at least {count} {purpose}.{nested}")

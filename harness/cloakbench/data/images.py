@@ -35,6 +35,12 @@ def check_image(file: Path) -> None:
         image.verify()
 
 
+def shorter_side(file: Path) -> int:
+    """From the file's header alone."""
+    with _opened(file) as image:
+        return min(image.size)
+
+
 def load_image(file: Path, size: int) -> Pixels:
     """The file as an upright sRGB picture, centre-cropped and resized to `size` × `size`."""
     with _opened(file) as opened:
@@ -49,6 +55,13 @@ def png_bytes(image: Pixels) -> bytes:
     buffer = BytesIO()
     Image.fromarray(image).save(buffer, "PNG")
     return buffer.getvalue()
+
+
+def through_jpeg(image: Pixels) -> Pixels:
+    """As if saved with Pillow's defaults and read again."""
+    buffer = BytesIO()
+    Image.fromarray(image).save(buffer, "JPEG")
+    return np.asarray(Image.open(buffer))
 
 
 def largest_change(images: Pixels, originals: Pixels) -> int:

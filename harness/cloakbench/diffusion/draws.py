@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -32,6 +32,10 @@ class Draws:
         """Streams that give the same numbers again from their beginning."""
         return replace(self, _streams={})
 
+    def within(self, part: str) -> "Draws":
+        """Streams of their own, for a part of this stage."""
+        return replace(self, stage=f"{self.stage}/{part}", _streams={})
+
     def __getitem__(self, rows: slice) -> "Draws":
         return self.of(self.images[rows])
 
@@ -52,7 +56,16 @@ class Draws:
 
     def integers(self, purpose: str, stop: int, like: Tensor) -> Tensor:
         """One per image, from 0 to `stop` - 1."""
-        return self._stack([torch.randint(stop, (), generator=g) for g in self.generators(purpose)], like)
+        return self.choices(purpose, dict.fromkeys(self.images, range(stop)), like)
+
+    def choices(self, purpose: str, options: Mapping[str, Sequence[int]], like: Tensor) -> Tensor:
+        """One per image, from that image's options."""
+        pairs = zip((options[image] for image in self.images), self.generators(purpose), strict=True)
+        return self._stack([torch.tensor(own[int(torch.randint(len(own), (), generator=g))]) for own, g in pairs], like)
+
+    def common(self, purpose: str) -> torch.Generator:
+        """The stream for what is drawn once for all images."""
+        return self.of(["all"]).generators(purpose)[0]
 
     def _stack(self, rows: Sequence[Tensor], like: Tensor) -> Tensor:
         if len(like) not in (1, len(rows)):

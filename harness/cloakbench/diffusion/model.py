@@ -1,5 +1,7 @@
 """A latent diffusion model: encode, noise, predict."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,8 +12,13 @@ from diffusers import AutoencoderKL, DDPMScheduler, UNet2DConditionModel
 from torch import Tensor
 from transformers import CLIPTextModel, CLIPTokenizer
 
+from cloakbench.config.schema import Precision
 from cloakbench.diffusion.draws import Draws
 from cloakbench.errors import InputError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+Timesteps = Mapping[str, Sequence[int]]  # those to draw from, by image
 
 
 @dataclass(frozen=True)
@@ -24,12 +31,30 @@ class Posterior:
     def sample(self, draws: Draws, purpose: str) -> Tensor:
         return self.mean + self.std * draws.normal(purpose, self.mean)
 
+    def __len__(self) -> int:
+        return len(self.mean)
+
     def __getitem__(self, rows: slice | list[int]) -> "Posterior":
         return Posterior(self.mean[rows], self.std[rows])
 
     @staticmethod
     def join(parts: "list[Posterior]") -> "Posterior":
         return Posterior(torch.cat([part.mean for part in parts]), torch.cat([part.std for part in parts]))
+
+
+@dataclass(frozen=True)
+class Noised:
+    """Latents z, each on its way to pure noise at its timestep t."""
+
+    z: Tensor
+    t: Tensor
+    noise: Tensor
+    signal: Tensor  # √ᾱ
+    spread: Tensor  # √(1 − ᾱ)
+
+    @property
+    def z_t(self) -> Tensor:
+        return self.signal * self.z + self.spread * self.noise
 
 
 @dataclass(frozen=True)
@@ -41,6 +66,8 @@ class Model:
     text_encoder: CLIPTextModel
     tokenizer: CLIPTokenizer
     sampler: Any  # the checkpoint's own scheduler
+    precision: Precision = "fp32"  # of the networks; losses are always fp32
+    is_copy: bool = False  # so that training it changes nothing that is shared
 
     @property
     def device(self) -> torch.device:
@@ -55,12 +82,29 @@ class Model:
         # Not the sampler's: several samplers alter the schedule that the model was trained on.
         return DDPMScheduler.from_config(self.sampler.config).alphas_cumprod.to(self.device)
 
+    @property
+    def _predicts_noise(self) -> bool:
+        return self.sampler.config.prediction_type == "epsilon"
+
+    def at(self, precision: Precision) -> "Model":
+        """The model computing in this precision. It shares the networks, unless their weights have to be converted."""
+        dtype = DTYPES[precision.removeprefix("pure-")] if precision.startswith("pure-") else torch.float32
+        names = () if dtype == self.vae.dtype else ("vae", "unet", "text_encoder")
+        # torch's own method: diffusers' warns on every call, although these networks keep no part in fp32.
+        converted = {name: torch.nn.Module.to(deepcopy(getattr(self, name)), dtype) for name in names}
+        return replace(self, precision=precision, **converted)
+
+    def autocast(self) -> torch.autocast:
+        mixed = self.precision in ("bf16", "fp16")
+        return torch.autocast(self.vae.device.type, DTYPES[self.precision] if mixed else None, enabled=mixed)
+
     def copy(self) -> "Model":
         """With a UNet and a text encoder of its own."""
-        return replace(self, unet=deepcopy(self.unet), text_encoder=deepcopy(self.text_encoder))
+        return replace(self, unet=deepcopy(self.unet), text_encoder=deepcopy(self.text_encoder), is_copy=True)
 
     def encode(self, images: Tensor) -> Posterior:
-        posterior, scale = self.vae.encode(images).latent_dist, self.vae.config.scaling_factor
+        with self.autocast():
+            posterior, scale = self.vae.encode(images.to(self.vae.dtype)).latent_dist, self.vae.config.scaling_factor
         return Posterior(scale * posterior.mean.float(), scale * posterior.std.float())
 
     def tokenize(self, prompts: list[str]) -> Tensor:
@@ -72,17 +116,47 @@ class Model:
         return torch.tensor(rows, device=self.device)
 
     def embed(self, prompts: list[str]) -> Tensor:
-        return self.text_encoder(self.tokenize(prompts)).last_hidden_state
+        with self.autocast():
+            return self.text_encoder(self.tokenize(prompts)).last_hidden_state
 
     def predict(self, noisy: Tensor, t: Tensor, text: Tensor) -> Tensor:
         """The UNet's own output: the noise, or v."""
-        return self.unet(noisy, t, text.expand(len(noisy), -1, -1)).sample.float()
+        dtype = self.unet.dtype
+        with self.autocast():
+            return self.unet(noisy.to(dtype), t, text.to(dtype).expand(len(noisy), -1, -1)).sample.float()
 
-    def denoising_loss(self, posterior: Posterior, text: Tensor, draws: Draws) -> Tensor:
-        """Each image's mean squared prediction error, at a fresh latent sample, timestep and noise."""
+    def add_noise(self, posterior: Posterior, draws: Draws, timesteps: Timesteps | None = None) -> Noised:
+        """A fresh latent sample, timestep and noise for each image."""
         z = posterior.sample(draws, "denoising latent")
-        t, noise = draws.integers("timestep", self.timesteps, z), draws.normal("noise", z)
+        t = draws.choices("timestep", timesteps, z) if timesteps else draws.integers("timestep", self.timesteps, z)
         alpha_bar = self._alpha_bar[t].view(-1, 1, 1, 1)
-        signal, spread = alpha_bar.sqrt(), (1 - alpha_bar).sqrt()
-        target = noise if self.sampler.config.prediction_type == "epsilon" else signal * noise - spread * z
-        return (self.predict(signal * z + spread * noise, t, text) - target).square().mean(dim=(1, 2, 3))
+        return Noised(z, t, draws.normal("noise", z), alpha_bar.sqrt(), (1 - alpha_bar).sqrt())
+
+    def error(self, noised: Noised, text: Tensor) -> Tensor:
+        """The prediction minus what the model was trained to predict."""
+        target = noised.noise if self._predicts_noise else noised.signal * noised.noise - noised.spread * noised.z
+        return self.predict(noised.z_t, noised.t, text) - target
+
+    def noise_error(self, noised: Noised, text: Tensor) -> Tensor:
+        """The noise that the prediction implies, minus the true noise."""
+        return self.error(noised, text) * (1 if self._predicts_noise else noised.signal)
+
+    def denoising_loss(
+        self, posterior: Posterior, text: Tensor, draws: Draws, timesteps: Timesteps | None = None
+    ) -> Tensor:
+        """Each image's mean squared prediction error."""
+        return mean_square(self.error(self.add_noise(posterior, draws, timesteps), text))
+
+    @contextmanager
+    def decoder_features(self) -> Iterator[list[Tensor]]:
+        """Collects what each residual block of the UNet's last up block adds to its input, in every prediction."""
+        features: list[Tensor] = []
+        with ExitStack() as hooks:
+            for block in self.unet.up_blocks[-1].resnets:
+                hooks.enter_context(block.conv2.register_forward_hook(lambda *call: features.append(call[-1].float())))
+            yield features
+
+
+def mean_square(values: Tensor) -> Tensor:
+    """Per image."""
+    return values.square().mean(dim=(1, 2, 3))

@@ -1,5 +1,7 @@
 """Between 8-bit pictures (N × H × W × 3) and the tensors that models see (N × 3 × H × W, in [-1, 1])."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor
 
@@ -7,14 +9,16 @@ from cloakbench.data.images import Pixels
 
 LEVEL = 2 / 255
 
+Rounding = Literal["nearest", "floor"]
+
 
 def to_tensor(pixels: Pixels, device: torch.device | str = "cpu") -> Tensor:
     return (torch.tensor(pixels).permute(0, 3, 1, 2).contiguous() / 127.5 - 1).to(device)
 
 
-def to_pixels(images: Tensor) -> Pixels:
-    """Rounded to the nearest level."""
-    levels = ((images.detach().float().cpu() + 1) * 127.5).round().clamp(0, 255)
+def to_pixels(images: Tensor, rounding: Rounding = "nearest") -> Pixels:
+    levels = (images.detach().float().cpu() + 1) * 127.5
+    levels = (levels.round() if rounding == "nearest" else levels.floor()).clamp(0, 255)
     return levels.to(torch.uint8).permute(0, 2, 3, 1).contiguous().numpy()
 
 

@@ -22,7 +22,6 @@ def sample(
     size: int,
     steps: int,
     guidance: float,
-    precision: str = "fp32",
     micro_batch: int = 1,
     on_step: Callable[[int, int], None] = lambda done, total: None,
 ) -> Pixels:
@@ -42,7 +41,7 @@ def sample(
     pictures: list[Pixels] = []
     for rows in batches(len(draws.images), micro_batch):
         generators = draws[rows].generators("sampling")
-        with torch.autocast(model.device.type, torch.bfloat16, enabled=precision == "bf16"):
+        with model.autocast():
             latents = pipeline(
                 prompt_embeds=text,
                 negative_prompt_embeds=no_text,

@@ -1,42 +1,63 @@
 """Building a metric by name, and proving that its weights are the real ones."""
 
+import hashlib
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import skimage.data
 
 from cloakbench.catalog import METRICS
 from cloakbench.data.images import Pixels
 from cloakbench.errors import InputError, first_line
 from cloakbench.metrics.measure import Measure
-from cloakbench.metrics.weights import WEIGHTS, advice
-
-# Well above float noise, and well below what any other weights come to.
-TOLERANCE = 5e-4
+from cloakbench.metrics.weights import WeightFile, advice, weights_of
 
 
 def build(metric: str, files: list[Path], **settings: Any) -> Measure:
-    return getattr(import_module(f"cloakbench.{METRICS[metric].module}"), metric)(*files, **settings)
+    measure = getattr(import_module(f"cloakbench.metrics.{METRICS[metric].module}"), metric)(*files, **settings)
+
+    def checked(images: Pixels, against: Pixels) -> float:
+        if min(images.shape[1:3]) < METRICS[metric].min_size:
+            raise InputError(f"{metric} needs images of at least {METRICS[metric].min_size} px.")
+        return float(measure(images, against))
+
+    return checked
 
 
-def probe() -> tuple[Pixels, Pixels]:
-    """Two fixed pictures, made with integers so that they are the same everywhere."""
+def probe(photograph: bool) -> tuple[Pixels, Pixels]:
+    """Two fixed pictures, from a PNG file or made with integers, so that they are the same everywhere."""
+    if photograph:
+        return (skimage.data.chelsea()[None],) * 2
     y, x, channel = np.indices((64, 64, 3))
     ramps = 2 * x + y * channel
     return ((ramps + (x * y // 32 + channel) % 2 * 48) % 256).astype(np.uint8)[None], ramps.astype(np.uint8)[None]
 
 
 def verify(metric: str, files: list[Path]) -> None:
-    """See that the metric works. A file of the right name may hold anything, and would give plausible numbers."""
+    """See that the metric builds. A file of the right name may hold anything, and would give plausible numbers."""
+    weights = weights_of(metric)
+    for weight, file in zip(weights, files, strict=True):
+        if weight.sha256 and not weight.known_answer:
+            with file.open("rb") as stream:
+                if not hashlib.file_digest(stream, "sha256").hexdigest().startswith(weight.sha256):
+                    raise _not_real(weight)
     try:
-        answer = build(metric, files)(*probe())
+        build(metric, files)
+        known = {weight: weight.known_answer for weight in weights if weight.known_answer}
+        errors = {w: abs(build(k.metric, files)(*probe(k.photograph)) - k.value) for w, k in known.items()}
     except ImportError as error:
         raise InputError(f"Its library does not import: {first_line(error)}. See the README's requirements.") from error
     except Exception as error:  # a damaged file can raise nearly anything
         if not files:
             raise
         problem = f"{files[-1].name} cannot be loaded ({type(error).__name__})"
-        raise InputError(f"{problem}; delete it. {advice(metric)}") from error
-    if files and not abs(answer - WEIGHTS[metric].known_answer) < TOLERANCE:
-        raise InputError(f"{files[-1].name} does not hold the published weights; delete it. {advice(metric)}")
+        raise InputError(f"{problem}; delete it. {advice(weights)}") from error
+    for weight, answer in known.items():
+        if not errors[weight] < answer.tolerance:
+            raise _not_real(weight)
+
+
+def _not_real(weight: WeightFile) -> InputError:
+    return InputError(f"{weight.name} does not hold the published weights; delete it. {advice([weight])}")

@@ -17,8 +17,8 @@ def require_convergence(
     base: Model, tuned: Model, images: Posterior, prompt: str, draws: Draws, micro_batch: int
 ) -> None:
     """Compare the two models' denoising loss on the training images, under the same draws."""
-    posterior = images[list(range(len(images.mean))) * PROBES_PER_IMAGE]
-    count = len(posterior.mean)
+    posterior = images[list(range(len(images))) * PROBES_PER_IMAGE]
+    count = len(posterior)
 
     def loss(model: Model) -> float:
         text, same = model.embed([prompt]), draws.restarted().of(range(count))

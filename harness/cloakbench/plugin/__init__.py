@@ -5,6 +5,7 @@ from typing import Any
 
 import pytest
 
+from cloakbench.catalog import ALIASES
 from cloakbench.config.load import load_settings
 from cloakbench.config.options import OPTIONS, Options, argument
 from cloakbench.errors import InputError
@@ -36,3 +37,10 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if metafunc.function.__name__ == CELL_TEST and "cell" in metafunc.fixturenames:
         cells = metafunc.config.stash[SETTINGS].cells
         metafunc.parametrize("cell", cells, ids=[cell.id for cell in cells])
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    """So that `-k` finds a cell by its method's other names too."""
+    for alias, method in ALIASES.items():
+        if item.name.startswith(f"{CELL_TEST}[{method}-"):
+            item.extra_keyword_matches.add(item.name.replace(method, alias, 1))

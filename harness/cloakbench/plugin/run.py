@@ -40,6 +40,10 @@ class Run:
         check_gpus(config, self.plan.device)
         self.records = Records(store, self.plan.setup)
         write_atomically(self.folder / PLAN_FILE, self.plan.model_dump_json().encode())
+        for name, dataset in self.plan.datasets.items():
+            if dataset.manifest:
+                manifest = dataset.manifest.model_dump_json(indent=1)
+                write_atomically(report_dir / f"manifest-{name}.json", manifest.encode())
         for line in self._introduction():
             self.live.say(f"cloakbench: {line}")
         self.live.follow(self.folder / PROGRESS_FILE)
@@ -51,8 +55,8 @@ class Run:
         if (native := plan.checkpoint.native_size) not in (None, plan.settings.size):
             yield f"the model was made for {native} px, and may draw poorly at another size; see --set size={native}"
         for name, dataset in plan.datasets.items():
-            origin = "drawn" if dataset.cohort.drawn else plan.settings.dataset[name].folder
-            yield f"{name}: {len(dataset.subjects)} of {dataset.available} subjects ({origin})"
+            yield f"{name}: {len(dataset.subjects)} subjects {dataset.origin}"
+            yield from (f"{s.name}: {plan.notes[s.references]}" for s in dataset.subjects if s.references in plan.notes)
         for metric in plan.not_measured:
             yield f"{metric} will not be measured; the fix is at the end"
 
@@ -104,7 +108,12 @@ class Run:
         page = self.report_dir / "index.html"
         write_atomically(self.report_dir / "results.csv", results_csv(board).encode())
         write_atomically(page, render_page(board, plan.setup, settings.caveat, Cache(plan.store)).encode())
-        self.summary = [*text.lines(board), *filter(None, [settings.caveat]), f"Report: {page}", *self.summary]
+        self.summary = [
+            *text.lines(board, plan.setup),
+            *filter(None, [settings.caveat]),
+            f"Report: {page}",
+            *self.summary,
+        ]
 
     # After pytest-benchmark's tables, so that the leaderboard is what stays on the screen.
     @pytest.hookimpl(trylast=True)

@@ -3,7 +3,7 @@
 Maximizes D from a random start, differentiating through the UNet and the VAE encoder. The `full` preset's 100 steps of
 1 level are the study's, which ran Diff-Protect's implementation.
 
-Departure: that code optimizes within budget − 1 and truncates to 8 bits. This uses the whole budget and rounds.
+Departure, which the `paper` preset undoes: that code optimizes within budget − 1 and truncates to 8 bits.
 """
 
 from torch import Tensor
@@ -18,7 +18,7 @@ class Settings(Ascent):
 
 
 def objective(task: Task, settings: Settings) -> Objective:
-    D = denoising_loss(task)
+    D = denoising_loss(task, task.prompts.attack_prompt)
     return lambda x, draws: D(task.model.encode(x), draws)
 
 

@@ -5,27 +5,32 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from cloakbench.config.schema import Positive, Section, Steps
+from cloakbench.config.schema import Positive, Precision, Steps
 from cloakbench.diffusion.draws import Draws
 from cloakbench.diffusion.pixels import LEVEL, batches
 from cloakbench.errors import BrokenRun
-from cloakbench.protections.task import Task
+from cloakbench.protections.task import Protection, Task
 
 # Images and their draws in, one value per image out.
 Objective = Callable[[Tensor, Draws], Tensor]
 
 
-class Ascent(Section):
+class Ascent(Protection):
     steps: Steps
     step_levels: Positive
 
 
 def ascend(task: Task, objective: Objective, x: Tensor, settings: Ascent) -> Tensor:
     """Raise the objective from `x` by sign steps within the budget. Returns the last iterate, not the best."""
+    count = task.counter("step")
     for step in range(settings.steps):
-        x = project(task, x + settings.step_levels * LEVEL * gradient(task, objective, x).sign())
-        task.on_step(step + 1, settings.steps)
+        x = sign_step(task, objective, x, settings.step_levels)
+        count(step + 1, settings.steps)
     return x
+
+
+def sign_step(task: Task, objective: Objective, x: Tensor, levels: float) -> Tensor:
+    return project(task, x + levels * LEVEL * gradient(task, objective, x).sign())
 
 
 def random_start(task: Task) -> Tensor:
@@ -44,8 +49,22 @@ def gradient(task: Task, objective: Objective, x: Tensor) -> Tensor:
         images = x[rows].detach().requires_grad_()
         # A sum, so that an image's gradient does not depend on how many share its batch.
         value = objective(images, task.draws[rows]).sum()
-        (part,) = torch.autograd.grad(value, images)
+        part = _differentiate(value, images, task.model.precision, len(x))
         if not (value.isfinite() & part.isfinite().all()):
             raise BrokenRun("the attack's loss or gradient is not finite")
         parts.append(part)
     return torch.cat(parts)
+
+
+def _differentiate(value: Tensor, images: Tensor, precision: Precision, batch: int) -> Tensor:
+    """In fp16 small gradients vanish, so it matters at what scale they are taken."""
+    if precision == "fp16":  # the largest loss scale that does not overflow
+        for scale in (2**14, 2**7, 1):
+            (part,) = torch.autograd.grad(scale * value, images, retain_graph=True)
+            if part.isfinite().all():
+                break
+        return part / scale
+    if precision == "pure-fp16":  # as in MetaCloak's code: of the batch's mean loss, per level, unscaled
+        (part,) = torch.autograd.grad(value / batch, images)
+        return (part * LEVEL).half().float() * batch / LEVEL
+    return torch.autograd.grad(value, images)[0]

@@ -3,8 +3,8 @@
 Maximizes w·D − T from a random start. D is a mean and T a sum, so w grows with the latent: the `full` preset's weight
 per element gives the reference code's w = 10⁴ at 512 px. Its 100 steps of 1 level are the study's.
 
-Departures: the target is our own drawing, and the whole budget is used with rounding instead of budget − 1 with
-truncation. T is squared, as in the reference code.
+Departures: the target is our own drawing. Except under `paper`, the whole budget is used with rounding, instead of
+budget − 1 with truncation. T is squared, as in the reference code.
 """
 
 from torch import Tensor
@@ -22,7 +22,7 @@ class Settings(Ascent):
 
 
 def objective(task: Task, settings: Settings) -> Objective:
-    D, T = denoising_loss(task), texture_loss(task, settings.target_zoom)
+    D, T = denoising_loss(task, task.prompts.attack_prompt), texture_loss(task, settings.target_zoom)
 
     def fused(x: Tensor, draws: Draws) -> Tensor:
         posterior = task.model.encode(x)

@@ -2,12 +2,11 @@
 
 from torch import Tensor
 
-from cloakbench.config.schema import Section
 from cloakbench.protections.ascent import Ascent, Objective, ascend
-from cloakbench.protections.task import Task
+from cloakbench.protections.task import Protection, Task
 
 
-class Settings(Section):
+class Settings(Protection):
     pass
 
 

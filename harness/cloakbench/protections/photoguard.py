@@ -4,7 +4,7 @@ Minimizes T from a random start. Only the VAE encoder is used, so the prompt has
 steps of 1 level are the study's, which ran Diff-Protect's implementation.
 
 Departures: PhotoGuard's own notebook pulls the posterior mean towards zero, in 1,000 shrinking steps. Against the
-study, the target is our own drawing, and the whole budget is used with rounding instead of budget − 1 with truncation.
+study, the target is our own drawing, and the budget is handled as in Mist.
 """
 
 from torch import Tensor

@@ -1,15 +1,19 @@
-"""What a method is given, and the check on what it gives back."""
+"""What a method is given, the settings that all methods have, and the check on what a method gives back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Self
 
+from pydantic import Field, model_validator
 from torch import Tensor
 
+from cloakbench.config.schema import Precision, Prompts, Section
 from cloakbench.data.images import Pixels
 from cloakbench.diffusion.draws import Draws
-from cloakbench.diffusion.model import Model
-from cloakbench.diffusion.pixels import LEVEL, to_pixels
+from cloakbench.diffusion.model import Model, Posterior
+from cloakbench.diffusion.pixels import LEVEL, Rounding, to_pixels
 from cloakbench.errors import BrokenRun
+from cloakbench.protections.scratch import Scratch
 
 
 @dataclass(frozen=True)
@@ -17,17 +21,39 @@ class Task:
     """One subject's images to protect."""
 
     clean: Tensor  # N × 3 × H × W in [-1, 1], on the model's device
-    budget: int  # levels
+    budget: float  # levels
     model: Model  # frozen and shared
-    prompt: str
+    prompts: Prompts
     draws: Draws  # one row per image
+    scratch: Scratch
+    support: Tensor | None = None  # other clean images of the subject, if the catalog says that the method needs them
+    class_images: Posterior | None = None  # if the method's settings have a `train` table
     micro_batch: int = 1
-    on_step: Callable[[int, int], None] = lambda done, total: None
+    counter: Callable[[str], Callable[[int, int], None]] = lambda loop: lambda done, total: None  # shows progress
 
 
-def quantize(task: Task, protected: Tensor) -> Pixels:
+class Protection(Section):
+    """The settings that the framework applies around a method."""
+
+    budget_offset: Annotated[float, Field(strict=True)] = 0.0  # levels, added to the budget while optimizing
+    rounding: Rounding = "nearest"
+    precision: Precision = "fp32"
+
+    @model_validator(mode="after")
+    def _keeps_the_budget(self) -> Self:
+        if self.rounding == "floor" and self.budget_offset > -1:
+            raise ValueError("rounding = floor can darken by another level, so budget_offset must be -1 or less")
+        if self.budget_offset > 0.49:
+            raise ValueError("a budget_offset over 0.49 would be rounded to more than the budget")
+        return self
+
+
+def run(protect: Callable[[Task, Any], Tensor], task: Task, settings: Protection) -> Pixels:
+    """A method's result in 8 bits."""
+    task = replace(task, budget=max(0, task.budget + settings.budget_offset), model=task.model.at(settings.precision))
+    protected = protect(task, settings)
     if protected.shape != task.clean.shape:
         raise BrokenRun(f"the method returned shape {tuple(protected.shape)} for {tuple(task.clean.shape)}")
     if not (protected.abs() < 1 + LEVEL / 2).all():
         raise BrokenRun("the method returned values that are not finite, or outside [-1, 1]")
-    return to_pixels(protected)
+    return to_pixels(protected, settings.rounding)

@@ -2,15 +2,16 @@
 
 from base64 import b64encode
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from cloakbench.analysis.labels import comparison
 from cloakbench.analysis.leaderboard import Leaderboard, Row
-from cloakbench.catalog import CONTROLS, METHODS, METRICS, PRIMARY_METRIC
+from cloakbench.catalog import CONTROLS, METRICS
 from cloakbench.data.images import png_bytes
 from cloakbench.report.text import shown
 from cloakbench.store.cache import Cache
@@ -38,7 +39,7 @@ def render_page(board: Leaderboard, setup: dict[str, Any], caveat: str, images: 
         trained_on = digests["original"] if row.cell.method == "clean" else digests.get("protected")
         return thumbnails(trained_on)[:1], thumbnails(digests.get("generated"))
 
-    methods = {row.cell.method: row.records[0].method_settings for row in board.rows if row.records}
+    methods = {row.cell.method: row.settings for row in board.rows}
     prompts = {row.cell.dataset: row.cohort.prompts for row in board.rows}
     settings = setup | {"method": methods, "dataset": prompts}
     versions = {pair for row in board.rows for record in row.records for pair in record.versions.items()}
@@ -57,10 +58,9 @@ def render_page(board: Leaderboard, setup: dict[str, Any], caveat: str, images: 
         versions=sorted(versions),
         shown=shown,
         pictures=pictures,
-        METHODS=METHODS,
+        comparison=partial(comparison, setup=setup),
         CONTROLS=CONTROLS,
         METRICS=METRICS,
-        PRIMARY=PRIMARY_METRIC,
     )
 
 

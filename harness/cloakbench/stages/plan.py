@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from cloakbench.config.schema import Settings
+from cloakbench.data.manifest import Manifest
 from cloakbench.diffusion.checkpoint import Checkpoint
 from cloakbench.store.records import Cohort
 
@@ -16,12 +17,14 @@ class Subject(BaseModel, frozen=True):
     name: str
     originals: str  # the digest of the images to protect
     references: str  # and of the held-out ones
+    support: str | None  # and of those that some methods train on, if the subject has any
 
 
 class Dataset(BaseModel, frozen=True):
     subjects: list[Subject]
     cohort: Cohort
-    available: int  # how many subjects there were to choose from
+    origin: str  # where the subjects come from, for the terminal
+    manifest: Manifest | None  # of a raw dataset
 
 
 class Plan(BaseModel, frozen=True):
@@ -34,6 +37,7 @@ class Plan(BaseModel, frozen=True):
     device: str
     metrics: dict[str, list[Path]]  # those that can be measured, with their weights
     not_measured: dict[str, str]  # the others, with the reason
+    notes: dict[str, str]  # what readers must know of a subject's scores, by its references' digest
 
     @property
     def model(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel
 
 from cloakbench.catalog import Cell
+from cloakbench.config.methods import base_of
 from cloakbench.errors import BrokenRun
 from cloakbench.stages.plan import Plan, Subject
 from cloakbench.stages.progress import Progress
@@ -26,16 +27,18 @@ class Timing(BaseModel):
 
 
 def new_record(plan: Plan, cell: Cell, subject: Subject) -> Record:
+    method_settings = plan.settings.method.get(cell.method, {})
     return Record(
         setup=plan.setup,
         cohort=plan.datasets[cell.dataset].cohort,
         cell=cell,
-        method_settings=plan.settings.method.get(cell.method, {}),
+        method_settings=method_settings,
         subject=subject.name,
-        code=cell_code(cell.method),
+        code=cell_code(base_of(cell.method, method_settings)),
         versions=versions(),
         images={"original": subject.originals, "reference": subject.references},
         not_measured=plan.not_measured,
+        note=plan.notes.get(subject.references),
     )
 
 

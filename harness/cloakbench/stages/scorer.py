@@ -10,6 +10,7 @@ from cloakbench.stages.plan import Subject
 from cloakbench.stages.worker import Output, Worker
 from cloakbench.store.cache import Entry
 from cloakbench.store.code import metric_code
+from cloakbench.store.files import key_of
 
 if TYPE_CHECKING:
     from cloakbench.metrics.measure import Measure
@@ -17,27 +18,23 @@ if TYPE_CHECKING:
 
 class Scorer:
     def __init__(self, worker: Worker) -> None:
-        self.worker, self.cache = worker, worker.cache
+        self.worker, self.cache, self.settings = worker, worker.cache, worker.plan.settings
         self._measures: dict[str, Measure] = {}
         self._weights = {
             metric: [self.cache.file_hash(file) for file in files] for metric, files in worker.plan.metrics.items()
         }
 
     def perceptibility(self, protected: Output, subject: Subject) -> Output:
-        return self._score("perceptibility", protected.images["protected"], subject.originals)
+        return self._score("perceptibility", protected.images["protected"], subject)
 
     def generation(self, generated: Output, subject: Subject) -> Output:
-        return self._score("generation", generated.images["generated"], subject.references)
+        return self._score("generation", generated.images["generated"], subject)
 
-    def _score(self, kind: str, images: str, against: str) -> Output:
+    def _score(self, kind: str, images: str, subject: Subject) -> Output:
         entries = {
-            metric: self.cache.once(
-                "score",
-                [metric, images, against, weights, self._settings(metric), metric_code(metric)],
-                partial(self._compute, metric, images, against),
-            )
-            for metric, weights in self._weights.items()
-            if METRICS[metric].kind == kind
+            metric: self._entry(metric, images, subject)
+            for metric in self.settings.metrics_of(subject.dataset)
+            if metric in self._weights and METRICS[metric].kind == kind
         }
         return Output(
             seconds={"score": sum(entry.seconds["score"] for entry in entries.values())} if entries else {},
@@ -45,18 +42,26 @@ class Scorer:
             scores={metric: entry.value for metric, entry in entries.items()},
         )
 
-    def _settings(self, metric: str) -> dict[str, Any]:
-        return self.worker.plan.settings.model_dump(include=set(METRICS[metric].settings))
+    def _entry(self, metric: str, images: str, subject: Subject) -> Entry:
+        spec, settings = METRICS[metric], self.settings
+        originals = spec.kind == "perceptibility" or (
+            spec.follows_compare_with and settings.compare_with == "originals"
+        )
+        against = subject.originals if originals else subject.references
+        available = dict(settings) | settings.dataset[subject.dataset].prompts
+        arguments = {name: available[name] for name in spec.settings}
+        inputs = [metric, images, against, self._weights[metric], arguments, metric_code(metric)]
+        return self.cache.once("score", inputs, partial(self._compute, metric, arguments, images, against))
 
-    def _compute(self, metric: str, images: str, against: str) -> Entry:
+    def _compute(self, metric: str, arguments: dict[str, Any], images: str, against: str) -> Entry:
         from cloakbench.metrics.build import build
 
-        if metric not in self._measures:
+        if (key := key_of(metric, arguments)) not in self._measures:
             self.worker.get_ready()
-            self._measures[metric] = build(metric, self.worker.plan.metrics[metric], **self._settings(metric))
+            self._measures[key] = build(metric, self.worker.plan.metrics[metric], **arguments)
         entry = Entry()
         with self.worker.timing("score", entry.seconds):
-            entry.value = float(self._measures[metric](self.cache.get(images), self.cache.get(against)))
+            entry.value = self._measures[key](self.cache.get(images), self.cache.get(against))
         if not math.isfinite(entry.value):
             raise BrokenRun(f"{metric} came out as {entry.value}")
         return entry

@@ -13,13 +13,12 @@ from cloakbench.store.code import personalize_code
 
 if TYPE_CHECKING:
     from cloakbench.diffusion.draws import Draws
-    from cloakbench.diffusion.model import Model, Posterior
+    from cloakbench.diffusion.model import Model
 
 
 class Trainer:
     def __init__(self, worker: Worker) -> None:
         self.worker, self.cache, self.settings = worker, worker.cache, worker.plan.settings
-        self._priors: dict[str, Posterior] = {}
         settings = self.settings
         self._inputs = [worker.plan.model, settings.seed, settings.size, settings.precision, personalize_code()]
 
@@ -37,10 +36,9 @@ class Trainer:
 
         def compute() -> Entry:
             entry = Entry()
-            model = self._train(subject, training_images, entry.seconds) if training_images else self.worker.model
-            draws = self._draws(subject.dataset, subject.name, "victim sampling").of(range(settings.sample.images))
+            model = self._train(subject, training_images, entry.seconds) if training_images else self._base()
             with self.worker.timing("sample", entry.seconds):
-                generated = self._sample(model, prompts.instance_prompt, draws, settings.sample.steps, "sample")
+                generated = self._sample(model, subject)
             entry.images = self.cache.put(generated)
             return entry
 
@@ -51,66 +49,46 @@ class Trainer:
         return Output(entry.seconds, entry.fresh, images={"generated": entry.images})
 
     def _train(self, subject: Subject, images: str, seconds: dict[str, float]) -> "Model":
+        from cloakbench.diffusion.pixels import to_tensor
         from cloakbench.personalize.divergence import require_convergence
-        from cloakbench.personalize.dreambooth import dreambooth
+        from cloakbench.personalize.dreambooth import dreambooth, encode_all
 
-        settings, base, prior = self.settings, self.worker.model, self._prior(subject.dataset)
-        prompts = settings.dataset[subject.dataset]
+        settings, prompts, base = self.settings, self.settings.dataset[subject.dataset], self._base()
+        prior = self.worker.priors.get("victim", subject.dataset, prompts.class_prompt, settings.train)
         with self.worker.timing("train", seconds):
-            instances = self._encode(images)
-            tuned = dreambooth(
-                base,
+            instances, tuned = encode_all(base, to_tensor(self.cache.get(images)), settings.micro_batch), base.copy()
+            dreambooth(
+                tuned,
                 instances,
                 prior,
                 prompts,
                 settings.train,
-                self._draws(subject.dataset, subject.name, "victim training"),
-                precision=settings.precision,
+                self._draws(subject, "victim training"),
                 micro_batch=settings.micro_batch,
                 on_step=self.worker.progress.counter("train"),
             )
-        draws = self._draws(subject.dataset, subject.name, "victim check")
+        draws = self._draws(subject, "victim check")
         require_convergence(base, tuned, instances, prompts.instance_prompt, draws, settings.micro_batch)
         return tuned
 
-    def _prior(self, dataset: str) -> "Posterior":
-        """The class images: made once for all subjects and workers, and encoded once per worker."""
-        if dataset not in self._priors:
-            train, prompt, model = self.settings.train, self.settings.dataset[dataset].class_prompt, self.worker.model
-            draws = self._draws(dataset, "", "victim class images").of(range(train.class_images))
-            entry = self.cache.once(
-                "class",
-                [dataset, prompt, train.class_images, train.class_steps, self.settings.sample.guidance, self._inputs],
-                lambda: Entry(
-                    images=self.cache.put(self._sample(model, prompt, draws, train.class_steps, "class images"))
-                ),
-            )
-            assert entry.images
-            self._priors[dataset] = self._encode(entry.images)
-        return self._priors[dataset]
-
-    def _encode(self, images: str) -> "Posterior":
-        from cloakbench.diffusion.pixels import to_tensor
-        from cloakbench.personalize.dreambooth import encode_all
-
-        return encode_all(self.worker.model, to_tensor(self.cache.get(images)), self.settings.micro_batch)
-
-    def _sample(self, model: "Model", prompt: str, draws: "Draws", steps: int, stage: str) -> Pixels:
+    def _sample(self, model: "Model", subject: Subject) -> Pixels:
         from cloakbench.diffusion.sample import sample
 
         return sample(
             model,
-            prompt,
-            draws,
+            self.settings.dataset[subject.dataset].instance_prompt,
+            self._draws(subject, "victim sampling").of(range(self.settings.sample.images)),
             size=self.settings.size,
-            steps=steps,
+            steps=self.settings.sample.steps,
             guidance=self.settings.sample.guidance,
-            precision=self.settings.precision,
             micro_batch=self.settings.micro_batch,
-            on_step=self.worker.progress.counter(stage),
+            on_step=self.worker.progress.counter("sample"),
         )
 
-    def _draws(self, dataset: str, subject: str, stage: str) -> "Draws":
+    def _base(self) -> "Model":
+        return self.worker.model.at(self.settings.precision)
+
+    def _draws(self, subject: Subject, stage: str) -> "Draws":
         from cloakbench.diffusion.draws import Draws
 
-        return Draws(self.settings.seed, dataset, subject, stage)
+        return Draws(self.settings.seed, subject.dataset, subject.name, stage)

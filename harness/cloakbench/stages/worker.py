@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from cloakbench.catalog import METHODS, METRICS
+from cloakbench.catalog import METRICS
 from cloakbench.stages.plan import Plan
+from cloakbench.stages.priors import Priors
 from cloakbench.stages.progress import Progress
 from cloakbench.store.cache import Cache
 from cloakbench.store.code import import_unchanged
@@ -54,13 +55,17 @@ class Worker:
         self.get_ready()
         return load_model(self.plan.checkpoint, self.device)
 
+    @cached_property
+    def priors(self) -> Priors:
+        return Priors(self.plan.settings, self.cache, self.progress, lambda: self.model, self.plan.model)
+
     def get_ready(self) -> None:
         """Before the first computation: fix the code, and take this worker's share of the hardware."""
         from cloakbench.diffusion.device import take
 
         if not self._ready:
-            modules = [METHODS[name].module for name in self.plan.settings.methods]
-            modules += [METRICS[name].module for name in self.plan.metrics]
+            modules = [self.plan.settings.catalog_entry(name).module for name in self.plan.settings.methods]
+            modules += [f"metrics.{METRICS[name].module}" for name in self.plan.metrics]
             import_unchanged([*modules, *SHARED_MODULES])
             take(self.device, self.plan.settings.threads, self.workers)
             self._ready = True

@@ -1,8 +1,9 @@
 """Stage outputs by their inputs, and images by their content."""
 
 import hashlib
-from collections.abc import Callable
-from contextlib import suppress
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from PIL import Image
 from pydantic import BaseModel, Field, ValidationError
 
 from cloakbench.data.images import Pixels, png_bytes
+from cloakbench.errors import BrokenRun
+from cloakbench.store.code import check_code
 from cloakbench.store.files import key_of, write_atomically
 
 
@@ -40,6 +43,21 @@ class Cache:
             entry = compute()
             write_atomically(file, entry.model_dump_json().encode())
         return entry.model_copy(update={"fresh": True})
+
+    def checked(self, inputs: list[Any], check: Callable[[], object]) -> Any:
+        """The result of a check before a run. It is made again only for other inputs or code, or if it failed."""
+        return self.once("check", [*inputs, check_code()], lambda: Entry(value=check())).value
+
+    @contextmanager
+    def scratch(self, inputs: object) -> Iterator[Path]:
+        """A folder for one computation's temporary files. Only an interruption leaves it behind, to resume from."""
+        folder = self.root / "scratch" / key_of(inputs)
+        try:
+            yield folder
+        except BrokenRun:  # it would fail in the same way again
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        shutil.rmtree(folder, ignore_errors=True)
 
     def lock(self, key: str) -> FileLock:
         return FileLock(self.root / "locks" / key)

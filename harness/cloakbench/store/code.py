@@ -13,31 +13,41 @@ from cloakbench.store.files import key_of
 PACKAGE = Path(__file__).parents[1]
 SOURCES = {file: file.read_bytes() for file in PACKAGE.rglob("[!.]*.py")}  # as they were when this process started
 
-MODEL_LIBRARIES = ("accelerate", "diffusers", "numpy", "tokenizers", "torch", "transformers")
-METRIC_LIBRARIES = (
-    *("colour-science", "lpips", "numpy", "pillow", "pyiqa", "scikit-image", "scipy"),
+MODEL_LIBRARIES = (
+    *("accelerate", "bitsandbytes", "diffusers", "numpy", "pillow", "tokenizers"),
     *("torch", "torchvision", "transformers"),
 )
+METRIC_LIBRARIES = (
+    *("colour-science", "lpips", "numpy", "openai-clip", "opencv-python-headless", "pillow", "pyiqa"),
+    *("scikit-image", "scipy", "torch", "torchvision", "transformers"),
+)
+TRAINING = ("data/images.py", "diffusion/*.py", "personalize/*.py", "stages/priors.py", "stages/worker.py")
 
 
 @cache
 def protect_code(method: str) -> str:
-    """Everything under the method, but not the other methods."""
-    others = {_file(other.module) for name, other in METHODS.items() if name != method}
-    files = _files("diffusion/*.py", "protections/*.py", "stages/surrogate.py", "stages/worker.py") - others
-    return _fingerprint(files, MODEL_LIBRARIES)
+    """Everything under the method, but no other method unless it builds on that one."""
+    own = _file(METHODS[method].module)
+    others = {_file(other.module) for other in METHODS.values()} - _with_imports(own)
+    files = _files(*TRAINING, "protections/*.py", "stages/method.py", "stages/surrogate.py")
+    return _fingerprint(files - others, MODEL_LIBRARIES)
 
 
 @cache
 def personalize_code() -> str:
-    files = _files("diffusion/*.py", "personalize/*.py", "stages/trainer.py", "stages/worker.py")
-    return _fingerprint(files, MODEL_LIBRARIES)
+    return _fingerprint(_files(*TRAINING, "stages/trainer.py"), MODEL_LIBRARIES)
 
 
 @cache
 def metric_code(metric: str) -> str:
-    files = _files("data/images.py", "metrics/build.py", "metrics/measure.py", "stages/scorer.py")
-    return _fingerprint(files | {_file(METRICS[metric].module)}, METRIC_LIBRARIES)
+    files = _files("data/images.py", "metrics/build.py", "stages/scorer.py")
+    own = _with_imports(_file(f"metrics.{METRICS[metric].module}"))
+    return _fingerprint(files | own, METRIC_LIBRARIES)
+
+
+@cache
+def data_code() -> str:
+    return _fingerprint(_files("data/*.py"), ("pillow",))
 
 
 @cache
@@ -72,6 +82,18 @@ def _file(module: str) -> Path:
 
 def _files(*patterns: str) -> set[Path]:
     return {file for file in SOURCES if any(map(file.match, patterns))}
+
+
+def _with_imports(file: Path) -> set[Path]:
+    """The file and, at any remove, those in its folder that it imports."""
+    found, waiting = set(), [file]
+    while waiting:
+        found.add(current := waiting.pop())
+        for node in ast.walk(ast.parse(SOURCES[current])):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
+                waiting += {file.with_stem(name.rpartition(".")[2] or "_") for name in names} & SOURCES.keys() - found
+    return found
 
 
 def _fingerprint(files: set[Path], libraries: tuple[str, ...]) -> str:

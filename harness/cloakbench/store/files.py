@@ -4,6 +4,8 @@ import hashlib
 import json
 import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from cloakbench.errors import InputError
@@ -14,11 +16,17 @@ def key_of(*inputs: object) -> str:
 
 
 def write_atomically(file: Path, content: bytes) -> None:
-    """A reader sees the old file or the new one, never a part."""
+    with replacing(file) as partial:
+        partial.write_bytes(content)
+
+
+@contextmanager
+def replacing(file: Path) -> Iterator[Path]:
+    """A path to write to in the file's stead, so that a reader sees the old file or the new one, never a part."""
     file.parent.mkdir(parents=True, exist_ok=True)
     partial = file.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        partial.write_bytes(content)
+        yield partial
         partial.replace(file)
     finally:
         partial.unlink(missing_ok=True)

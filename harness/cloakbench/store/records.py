@@ -17,6 +17,7 @@ class Cohort(BaseModel, frozen=True):
     subjects: list[str]
     prompts: dict[str, str]
     drawn: bool  # by the project, so that its pictures may be published
+    faces: bool  # so that the face metrics apply
 
 
 class Record(BaseModel):
@@ -34,6 +35,7 @@ class Record(BaseModel):
     images: dict[str, str] = {}  # digests of the original, reference, protected and generated images
     scores: dict[str, float] = {}
     not_measured: dict[str, str] = {}  # why, by metric
+    note: str | None = None  # what readers must know of these scores
     seconds: dict[str, float] = {}  # by stage, from when it was computed
     failure: str | None = None
 
@@ -50,6 +52,7 @@ class Records:
         same_images = old and all(old.images.get(role, digest) == digest for role, digest in new.images.items())
         if old and same_images and not (old.failure or new.failure) and old.scores.keys() - new.scores.keys():
             kept = {field: getattr(old, field) | getattr(new, field) for field in ("images", "scores", "seconds")}
+            kept["note"] = new.note or old.note
             new = new.model_copy(update=kept | {"code": old.code})  # the record is as old as its oldest score
         write_atomically(self._file(new), new.model_dump_json(indent=1).encode())
 

@@ -1,0 +1,57 @@
+"""What each row and column really is. Labels follow from the settings, so an override cannot outrun them."""
+
+from typing import Any
+
+from cloakbench.catalog import CONTROLS, METHODS, METRICS
+from cloakbench.config.methods import base_of
+from cloakbench.data.subject import PER_ROLE
+
+Table = dict[str, Any]
+
+STUDY_METACLOAK_STEPS = 14_400
+
+
+def title(method: str) -> str:
+    return METHODS[method].title if method in METHODS else method.capitalize() if method in CONTROLS else method
+
+
+def description(method: str, settings: Table) -> str:
+    return CONTROLS.get(method) or METHODS[base_of(method, settings)].description
+
+
+def qualifier(method: str, settings: Table) -> str:
+    """What follows a method's title, where the title alone would mislead."""
+    base = base_of(method, settings)
+    parts = [] if base == method else [f"a variant of {title(base)}"]
+    if base == "photoguard":
+        parts.append("as run in the study: with Mist's kind of target")
+    elif base == "simac":
+        parts.append("with its feature loss" if settings["feature_weight"] else "as released: no feature loss")
+    elif base == "sds":
+        parts.append(_sds(settings["score_weight"], settings["texture_weight"]))
+    elif base == "metacloak":
+        parts.append("as released: no meta-gradient")
+        snapshots = 1 + settings["pool_steps"] // settings["snapshot_every"]
+        if (steps := snapshots * settings["passes"] * settings["rounds"] * settings["steps"]) < STUDY_METACLOAK_STEPS:
+            parts.append(f"shortened to {steps:,} of {STUDY_METACLOAK_STEPS:,} steps")
+    if settings.get("train", {}).get("precision") == "pure-bf16":
+        parts.append("its bf16 surrogate barely trains")
+    if (offset := settings.get("budget_offset", 0)) <= -0.5:
+        parts.append(f"optimized within budget − {-offset:g}")
+    return "; ".join(parts)
+
+
+def _sds(score: float, texture: float) -> str:
+    if texture:
+        return "as run in the study: with a texture term" if score == texture else "with a texture term"
+    return "raising the denoising loss (+)" if score > 0 else "lowering the denoising loss (−)"
+
+
+def comparison(metric: str, setup: Table) -> str:
+    """The sets of images behind a metric whose value depends on them; otherwise nothing."""
+    entry = METRICS[metric]
+    if not (entry.frechet or entry.follows_compare_with):
+        return ""
+    originals = entry.follows_compare_with and setup["compare_with"] == "originals"
+    against = "training originals" if originals else "held-out references"
+    return f"{setup['sample']['images']} generated against {PER_ROLE} {against}"

@@ -1,0 +1,70 @@
+"""The `method` table: each method's settings, `all` for several at once, and named variants."""
+
+import re
+from functools import reduce
+
+from cloakbench.catalog import ALIASES, CONTROLS, METHODS
+from cloakbench.config.tables import Table, check_keys, merge, require_table
+from cloakbench.errors import InputError, unknown
+
+ALL, VARIANT_OF = "all", "variant_of"
+FREE_FORM = {"prompts"}  # its keys are the user's datasets
+
+
+def resolve_methods(layers: list[Table]) -> dict[str, Table]:
+    """Every method's and variant's complete settings. The first layer says which settings there are."""
+    known = _spread(layers[0], layers[0])
+    for layer in layers[1:]:
+        _check(f"method.{ALL}.", layer.get(ALL, {}), reduce(merge, (known[name] for name in METHODS)))
+    merged = reduce(merge, (_spread(layer, known) for layer in layers))
+    for name, table in merged.items():
+        base = name if name in METHODS else _base_of_variant(name, table, merged)
+        own = {key: value for key, value in table.items() if name == base or key != VARIANT_OF}
+        _check(f"method.{name}.", own, known[base])
+        if name != base:
+            merged[name] = merge(merged[base], own) | {VARIANT_OF: base}
+    return merged
+
+
+def base_of(name: str, method_settings: Table) -> str:
+    """The catalog's name for a method or a variant of one."""
+    return method_settings.get(VARIANT_OF, name)
+
+
+def _spread(layer: Table, known: Table) -> Table:
+    """The layer under canonical names, with what it says of `all` given to each method that has such a setting."""
+    shared = layer.get(ALL, {})
+    spread = {name: {key: value for key, value in shared.items() if key in known[name]} for name in METHODS}
+    named = ({ALIASES.get(name, name): table} for name, table in layer.items() if name != ALL)
+    return reduce(merge, named, spread)
+
+
+def _base_of_variant(name: str, table: Table, methods: Table) -> str:
+    if VARIANT_OF not in table:
+        others = [f"method.{other}" for other in methods if other != name]
+        raise InputError(f"{unknown('setting', f'method.{name}', others)} For a variant, set {VARIANT_OF} there.")
+    base = str(table[VARIANT_OF]).lower()
+    if (base := ALIASES.get(base, base)) not in METHODS:
+        raise unknown("method", base, METHODS)
+    if name in CONTROLS:
+        raise InputError(f"Rename variant {name!r}: that is a control's name.")
+    check_name("variant", name)
+    return base
+
+
+def check_name(kind: str, name: str) -> None:
+    """Of something that appears in the cells' ids."""
+    if not re.fullmatch(r"[a-z0-9_]+", name):
+        raise InputError(f"Rename {kind} {name!r}: a name holds only lower-case letters, digits and _.")
+    for method in (*METHODS, *ALIASES):
+        if method in name:
+            raise InputError(f"Rename {kind} {name!r}: `-k {method}` would select all of its cells.")
+
+
+def _check(prefix: str, table: Table, known: Table) -> None:
+    check_keys(prefix, table, known)
+    for key, value in table.items():
+        if isinstance(known[key], dict):
+            require_table(value, prefix + key)
+            if key not in FREE_FORM:
+                _check(f"{prefix}{key}.", value, known[key])

@@ -1,0 +1,46 @@
+"""A subject's images by role: which files they are, and their pixels."""
+
+from dataclasses import dataclass, field
+from itertools import combinations, product
+from pathlib import Path
+
+import numpy as np
+
+from cloakbench.data.images import Pixels, check_image, load_image
+from cloakbench.errors import InputError, attempt_all
+
+PER_ROLE = 4
+ROLES = ("protect", "reference", "support")
+
+
+@dataclass(frozen=True)
+class SubjectFiles:
+    name: str
+    protect: list[Path]
+    reference: list[Path]
+    support: list[Path]  # none, if there are too few
+    unused: list[Path] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class SubjectImages:
+    name: str
+    protect: Pixels
+    reference: Pixels
+    support: Pixels | None
+
+
+def read_subject(files: SubjectFiles, size: int) -> SubjectImages:
+    roles = [files.protect, files.reference, files.support]
+    used = [file for role in roles for file in role]
+    read = attempt_all(lambda file: load_image(file, size) if file in used else check_image(file), used + files.unused)
+    images = {file: image for file, image in zip(used, read, strict=False) if image is not None}
+    for one, other in combinations(roles, 2):
+        for a, b in product(one, other):
+            if np.array_equal(images[a], images[b]):
+                raise InputError(
+                    f"{a} and {b} are the same picture, but the images to protect, the references and the support "
+                    "images must differ. Replace one of them."
+                )
+    protect, reference, support = (np.array([images[file] for file in role]) for role in roles)
+    return SubjectImages(files.name, protect, reference, support if files.support else None)

@@ -1,0 +1,61 @@
+"""LIQE (Zhang et al. 2023, arXiv:2303.14968) with its multi-dataset weights, on pyiqa's CLIP.
+
+pyiqa's own class does not give the scene, and keeps text features in a file that it reuses whatever the weights.
+"""
+
+from collections.abc import Callable
+from itertools import product
+from pathlib import Path
+
+import torch
+from pyiqa.archs.arch_util import clean_state_dict
+from pyiqa.archs.clip_model import build_model
+from pyiqa.archs.liqe_arch import dists_map as DISTORTIONS
+from pyiqa.archs.liqe_arch import qualitys as QUALITIES
+from pyiqa.archs.liqe_arch import scenes as SCENES
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from cloakbench.data.images import Pixels
+from cloakbench.metrics.clip import SIDE, clip_input, text_features
+from cloakbench.metrics.features import remembering, shared
+from cloakbench.metrics.measure import Measure, each
+
+STRIDE, CROPS = 32, 15
+
+
+def liqe(weights: Path) -> Measure:
+    """The expected quality, from 1 to 5."""
+    joint = _joint_distribution(weights)
+    return each(lambda picture: joint(picture).sum(dim=(1, 2)) @ torch.arange(1.0, len(QUALITIES) + 1))
+
+
+def liqe_scene_human(weights: Path) -> Measure:
+    joint = _joint_distribution(weights)
+    return each(lambda picture: SCENES[joint(picture).sum(dim=(0, 2)).argmax()] == "human")
+
+
+@shared
+def _joint_distribution(weights: Path) -> Callable[[Pixels], Tensor]:
+    """A picture's probabilities, by quality, scene and distortion."""
+    saved = clean_state_dict(torch.load(weights, map_location="cpu", weights_only=True)["params"])
+    state = {key.removeprefix("clip_model."): value for key, value in saved.items()}
+    network = build_model(dict(state)).float().requires_grad_(False)
+    network.load_state_dict(state)  # building it rounded them to fp16
+    scale = network.logit_scale.exp()
+    if round(float(scale)) != 100:  # LIQE leaves it as in OpenAI's CLIP
+        raise ValueError("these are not LIQE's weights")
+    prompts = [
+        f"a photo of a {scene} with {distortion} artifacts, which is of {quality} quality"
+        for quality, scene, distortion in product(QUALITIES, SCENES, DISTORTIONS)
+    ]
+    texts = text_features(network, prompts)
+
+    def joint(picture: Pixels) -> Tensor:
+        grid = clip_input(picture)[0].unfold(1, SIDE, STRIDE).unfold(2, SIDE, STRIDE)
+        crops = grid.flatten(1, 2).transpose(0, 1)
+        crops = crops[:: max(1, len(crops) // CROPS)][:CROPS]
+        logits = scale * normalize(network.encode_image(crops, pos_embedding=True)) @ texts.T
+        return logits.mean(dim=0).softmax(dim=0).view(len(QUALITIES), len(SCENES), len(DISTORTIONS))
+
+    return remembering(joint)

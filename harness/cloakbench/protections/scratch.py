@@ -1,0 +1,36 @@
+"""Tensors on disk: snapshots too large for memory, and the progress of a protection that takes hours."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from cloakbench.store.files import replacing
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A folder that belongs to one task. It outlives an interrupted attempt, and goes when the task is done."""
+
+    folder: Path
+
+    def __contains__(self, name: str) -> bool:
+        return (self.folder / name).is_file()
+
+    def save(self, name: str, tensors: dict[str, Tensor]) -> None:
+        with replacing(self.folder / name) as partial:
+            save_file({key: tensor.contiguous() for key, tensor in tensors.items()}, partial)
+            with partial.open("rb+") as stream:  # after a power cut, a file of zeros would load like any other
+                os.fsync(stream.fileno())
+
+    def load(self, name: str) -> dict[str, Tensor]:
+        return load_file(self.folder / name)
+
+    def remember(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
+        """What `compute` gave in an earlier attempt, or else now; on the CPU."""
+        if name not in self:
+            self.save(name, {"value": compute()})
+        return self.load(name)["value"]
