@@ -1,11 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench test test-long lint
+.PHONY: baseline bench regression test test-long lint
 
 # Every method on one dataset and budget. Add options with ARGS="...".
 bench: .venv/installed
 	$(BIN)/pytest bench --dataset faces --budget 16 -n auto --maxprocesses 4 $(ARGS)
+
+# Has any method changed? From an empty store, so that nothing is taken on trust. One method: ARGS="-k simac".
+REGRESSION = store=$$(mktemp -d) && trap 'rm -rf "$$store"' EXIT && $(BIN)/pytest bench -n 2 --benchmark-disable \
+	--config=bench/baselines/pocket.toml --store="$$store" --report-dir=reports/regression
+
+regression: .venv/installed
+	$(REGRESSION) --baseline=bench/baselines/pocket.json $(ARGS)
+
+# Accept a change that was meant.
+baseline: .venv/installed
+	$(REGRESSION) --save-baseline=bench/baselines/pocket.json $(ARGS)
 
 test: .venv/installed
 	$(BIN)/pytest tests -m "not long" -n 2 --dist worksteal $(ARGS)

@@ -1,7 +1,7 @@
 """The benchmark: one case per method, dataset and budget."""
 
 from cloakbench.catalog import Cell
-from cloakbench.stages import Controls, Recorder, Scorer, Subject, Surrogate, Trainer
+from cloakbench.stages import Controls, Recorder, Regressions, Scorer, Subject, Surrogate, Trainer
 
 
 def test_cell(
@@ -12,6 +12,7 @@ def test_cell(
     scorer: Scorer,
     controls: Controls,
     recorder: Recorder,
+    regressions: Regressions,
 ) -> None:
     controls.measure(dataset, wait=False)
     for subject in dataset:
@@ -23,3 +24,4 @@ def test_cell(
                 record.add(scorer.generation(generated, subject))
     controls.measure(dataset, wait=True)
     recorder.raise_failures()
+    regressions.check()

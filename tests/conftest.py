@@ -56,14 +56,16 @@ def quick_config(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def settings_from():
-    def parse(command_line="", **keywords):
-        parser = argparse.ArgumentParser()
-        for flag in OPTIONS:
-            parser.add_argument(flag, **argument(flag))
-        return load_settings(Options(parser.parse_args(shlex.split(command_line))), **keywords)
+def options_from():
+    parser = argparse.ArgumentParser()
+    for flag in OPTIONS:
+        parser.add_argument(flag, **argument(flag))
+    return lambda command_line="": Options(parser.parse_args(shlex.split(command_line)))
 
-    return parse
+
+@pytest.fixture(scope="session")
+def settings_from(options_from):
+    return lambda command_line="": load_settings(options_from(command_line))
 
 
 @pytest.fixture(scope="session")

@@ -54,11 +54,14 @@ CONTROLS = {
 
 ADVERSARIES = ("dreambooth",)
 
+CELL_TEST = "test_cell"
+
 
 @dataclass(frozen=True)
 class Metric:
     # Perceptibility compares protected images with their originals; generation, samples with the reference images.
-    kind: Literal["perceptibility", "generation"]
+    # A probe asks the base model about the protected images, and takes it in the weights' place.
+    kind: Literal["perceptibility", "generation", "probe"]
     better: Literal["higher", "lower"]  # for the protection: stealthier, or stronger
     module: str  # under `metrics`; holds a function of the metric's name, which builds the measure
     description: str
@@ -189,6 +192,15 @@ METRICS = {
         "perceptibility", "lower", "pixels", "L2 norm of the CIEDE2000 map; grows with image size.", decimals=1
     ),
     "max_change": Metric("perceptibility", "lower", "pixels", "Largest change of any value, in levels.", decimals=1),
+    "loss_gain": Metric(
+        "probe",
+        "higher",
+        "probes",
+        "Rise in the base model's denoising loss under the instance prompt.",
+        decimals=4,
+        settings=("instance_prompt",),
+    ),
+    "latent_shift": Metric("probe", "higher", "probes", "How far the latent moved, over its standard deviation."),
 }
 
 

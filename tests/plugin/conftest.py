@@ -1,5 +1,7 @@
 import shlex
 import shutil
+import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -14,6 +16,12 @@ class Bench:
     def run(self, command_line, quick=True):
         config = [f"--config={self.config}"] if quick else []
         return self.pytester.runpytest_subprocess("bench", *config, *shlex.split(command_line))
+
+    def command(self, command_line, quick=True):
+        """`cloakbench`, in the same folder."""
+        name, *rest = shlex.split(command_line)
+        config = [f"--config={self.config}"] if quick else []
+        return self.pytester.run(Path(sys.executable).with_name("cloakbench"), name, *config, *rest)
 
     def patch(self, code):
         with (self.path / "conftest.py").open("a") as file:
@@ -35,6 +43,7 @@ def checks(tmp_path_factory):
 def bench(request, root, checks, quick_config, offline, monkeypatch):
     from huggingface_hub import constants
 
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     monkeypatch.setenv("HF_HUB_CACHE", constants.HF_HUB_CACHE)  # pytester moves the home folder
     pytester = request.getfixturevalue("pytester")
     for name in ("conftest.py", "pyproject.toml"):

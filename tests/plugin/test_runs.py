@@ -72,7 +72,17 @@ def test_real_photographs_with_the_presets_own_metrics(bench, photographs, dino_
     )
     results = bench.results()
     assert set(results.subject) == {"'=cat", "café <b>"}
-    assert set(results.metric) == {"dino_sim", "fd_dino", "gen_psnr", "psnr", "ssim", "ciede2000", "max_change"}
+    assert set(results.metric) == {
+        "dino_sim",
+        "fd_dino",
+        "gen_psnr",
+        "psnr",
+        "ssim",
+        "ciede2000",
+        "max_change",
+        "loss_gain",
+        "latent_shift",
+    }
     assert set(results.query("metric == 'max_change'").value) == {4}
     assert "<img" not in bench.page()
     assert str(bench.path) not in bench.page()

@@ -1,8 +1,7 @@
 import pytest
 
 from cloakbench.catalog import METHODS
-from cloakbench.errors import InputError
-from cloakbench.plugin.workers import check_gpus, lease_gpu
+from cloakbench.plugin.workers import lease_gpu, limit_workers, worker_count
 
 NO_TORCH = """
 import sys
@@ -76,6 +75,17 @@ def test_each_worker_gets_a_gpu_of_its_own(pytester, monkeypatch, tmp_path):
     first, second, replacement = (pytester.parseconfig() for _ in range(3))
     assert [lease_gpu(first), lease_gpu(second)] == ["cuda:0", "cuda:1"]
     first._ensure_unconfigure()
-    with pytest.raises(InputError, match="2 workers needs a GPU, and 1 are free"):
-        check_gpus(pytester.parseconfig("--tx=popen", "--tx=popen"), "cuda")
+    monkeypatch.setattr("cloakbench.diffusion.device.choose_device", lambda setting: "cuda")
+    crowd = pytester.parseconfig(*["--tx=popen"] * 3)
+    assert limit_workers(crowd, "cuda:0") is None
+    assert "using 1 of 3 workers" in limit_workers(crowd, "gpu")
+    assert worker_count(crowd) == 1
     assert lease_gpu(replacement) == "cuda:0"
+
+
+def test_fewer_workers_start_than_were_asked_for_if_gpus_are_short(bench):
+    bench.patch(
+        "import cloakbench.diffusion.device as device\n"
+        "device.choose_device, device.gpu_ids = lambda setting: 'cuda', lambda: ['GPU-test-a', 'GPU-test-b']\n"
+    )
+    bench.run("-n 5 --set device=gpu -k nothing").stdout.fnmatch_lines(["created: 2/2 workers"])

@@ -1,6 +1,7 @@
 import pytest
 
 from cloakbench.analysis.leaderboard import Leaderboard
+from cloakbench.analysis.view import View
 from cloakbench.catalog import Cell
 from cloakbench.store.code import cell_code
 from cloakbench.store.records import Cohort, Record
@@ -19,7 +20,7 @@ PROMPTS = {
     "attack_prompt": "a photo",
     "quality_word": "face",
 }
-COHORT = Cohort(key="first", subjects=["anna", "<b>bob</b>"], prompts=PROMPTS, drawn=True, faces=True)
+COHORT = Cohort(pictures="first", subjects=["anna", "<b>bob</b>"], prompts=PROMPTS, drawn=True, faces=True)
 
 
 @pytest.fixture
@@ -48,9 +49,10 @@ def records(pocket):
 
 @pytest.fixture
 def board(settings_from):
-    def make(records, command_line="", cohorts=None):
+    def make(records, command_line="", cohorts=None, selected=()):
         usual = "--metrics dino_sim,psnr,lpips --subjects 2 --set dataset.faces.class_prompt=<u>a</u>"
         settings = settings_from(command_line if "--metrics" in command_line else f"{usual} {command_line}")
-        return Leaderboard.of(records, settings, {"faces": COHORT} if cohorts is None else cohorts, selected=[])
+        view = View.of_settings(records, settings, {"faces": COHORT} if cohorts is None else cohorts)
+        return Leaderboard.of(SETUP, records, view, selected)
 
     return make

@@ -13,7 +13,7 @@ def test_the_lowest_likeness_ranks_first_and_controls_have_no_rank(records, boar
     result = board(records("advdm", 0.5, 0.7) + records("mist", 0.2, 0.8) + records("clean", 0.1, 0.1))
     assert ranks(result) == [("mist", 1, ""), ("advdm", 2, ""), ("clean", None, "")]
     assert result.tables[0].methods[0].means == pytest.approx({"dino_sim": 0.5, "psnr": 30})
-    assert [line.split() for line in text.lines(result, {})][2] == ["1", "mist", "0.500", "30.00", "not", "measured"]
+    assert [line.split() for line in text.lines(result)][2] == ["1", "mist", "0.500", "30.00", "not", "measured"]
 
 
 def test_a_cell_without_all_its_subjects_has_no_numbers(records, board):
@@ -32,7 +32,7 @@ def test_a_metric_that_one_subject_lacks_is_not_averaged_over_the_rest(records, 
 
 def test_other_subjects_or_method_settings_do_not_mix(records, board):
     mist = records("mist", 0.1, 0.1)
-    elsewhere = records("advdm", 0.1, 0.1, cohort=mist[0].cohort.model_copy(update={"key": "second"}))
+    elsewhere = records("advdm", 0.1, 0.1, cohort=mist[0].cohort.model_copy(update={"pictures": "second"}))
     everything = mist + records("photoguard", 0.1, 0.1, method_settings={"steps": 1}) + elsewhere
     assert ranks(board(everything)) == [("mist", 1, "")]
     assert ranks(board(everything, cohorts={})) == [("advdm", 1, "")]
@@ -52,7 +52,16 @@ def test_the_newest_record_of_a_subject_wins(records, board):
 @pytest.mark.parametrize(("clean", "doubted"), [(0.7, False), (0.5, True)])
 def test_a_ranking_is_doubted_if_fine_tuning_gains_nothing(records, board, clean, doubted):
     result = board(records("mist", 0.1, 0.1) + records("clean", clean, clean) + records("untuned", 0.6, 0.6))
-    assert any("did not beat the untuned" in line for line in text.lines(result, {})) is doubted
+    assert any("did not beat the untuned" in line for line in text.lines(result)) is doubted
+
+
+def test_a_control_that_was_never_reached_is_marked(records, board):
+    mist = records("mist", 0.1, 0.1)
+    assert ranks(board(mist + records("clean", 0.5, 0.5), selected=[mist[0].cell]))[-1] == (
+        "untuned",
+        None,
+        "unfinished",
+    )
 
 
 def test_older_code_is_marked(records, board):

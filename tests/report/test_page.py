@@ -3,6 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from cloakbench.analysis.baseline_files import Outcome
 from cloakbench.report.page import render_page
 from cloakbench.store.cache import Cache
 
@@ -14,7 +15,7 @@ def browser_page(needs):
         yield playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 390, "height": 800})
 
 
-def test_the_page_in_a_browser(browser_page, records, board, face, tmp_path):
+def test_the_page_in_a_browser(browser_page, records, board, face, pocket, tmp_path):
     cache = Cache(tmp_path)
     images = dict.fromkeys(("original", "protected", "generated"), cache.put(face.protect))
     recorded = (
@@ -24,7 +25,7 @@ def test_the_page_in_a_browser(browser_page, records, board, face, tmp_path):
     )
     recorded += records("noise", 0.1, 0.1, failure="<script>alert(1)</script>") + records("untuned", 0.6, 0.6)
     file = tmp_path / "index.html"
-    file.write_text(render_page(board(recorded), recorded[0].setup, "Only a check.", cache), encoding="utf-8")
+    file.write_text(render_page(board(recorded), [cache], "", Outcome()), encoding="utf-8")
 
     page, events = browser_page, []
     page.on("console", lambda message: events.append(message.text))
@@ -41,7 +42,7 @@ def test_the_page_in_a_browser(browser_page, records, board, face, tmp_path):
     ]
     assert "<b>bob</b>: <script>alert(1)</script>" in page.inner_text("[data-method=noise]")
     assert page.locator("script, i, u").count() == 0
-    assert page.inner_text("#caveat") == "Only a check."
+    assert page.inner_text("#caveat") == pocket.caveat
     assert "noise-faces-eps08" in page.inner_text("#partial")
     assert page.inner_text(".not-measured") == "lpips was not measured. Get the weights."
     assert page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)") == [64] * 8

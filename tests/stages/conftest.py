@@ -14,8 +14,9 @@ from cloakbench.store.records import Records
 def stages(settings_from, quick_config, tmp_path):
     """A fresh worker's stages, on this test's store."""
 
-    def make(command_line="", store="store", dataset="faces"):
-        settings = settings_from(f"--config={quick_config} --dataset {dataset} {command_line}")
+    def make(command_line="", store="store", dataset="faces", quick=True):
+        config = f"--config={quick_config}" if quick else ""
+        settings = settings_from(f"{config} --dataset {dataset} {command_line}")
         plan = preflight(settings, settings.cells, tmp_path / store)
         worker = Worker(plan, Progress(print), "cpu")
         trainer, scorer, recorder = Trainer(worker), Scorer(worker), Recorder(plan, worker.progress)
@@ -24,6 +25,7 @@ def stages(settings_from, quick_config, tmp_path):
             worker=worker,
             subjects=subjects,
             subject=subjects[0],
+            surrogate=Surrogate(worker),
             protect=partial(Surrogate(worker).protect, subjects[0]),
             trainer=trainer,
             scorer=scorer,

@@ -198,7 +198,7 @@ def test_an_interrupted_metacloak_resumes_to_the_same_result_and_leaves_no_snaps
         stages().protect("metacloak", 8)
     assert stages().protect("metacloak", 8).images == whole.images
     assert visits == [0, 1, 1]
-    assert not list((tmp_path / "store/cache/scratch").iterdir())
+    assert not list(tmp_path.glob("store/cache/scratch/*/*"))
 
 
 @pytest.mark.parametrize(("setting", "role"), [("references", "references"), ("originals", "originals")])
@@ -223,7 +223,7 @@ def test_a_worker_passes_over_a_control_that_is_being_made_and_returns_to_it(sta
     assert seen == [("untuned", "person00"), ("clean", "person01"), ("untuned", "person01")]
     second.controls.measure(second.subjects, wait=True)
     assert len(second.records.load()) == 4
-    assert [timing.stage for timing in second.recorder.timings].count("train") == 1
+    assert [timing.stage for timing in second.recorder.books.timings].count("train") == 1
 
 
 def test_a_run_that_measures_less_keeps_the_other_scores(stages):
@@ -279,3 +279,39 @@ def test_the_prediction_type_is_part_of_every_key(stages, pocket, noise_model, t
     for prediction in ("epsilon", "v_prediction"):
         run = stages(f"--preset pocket --model={folder} --set model.prediction={prediction}")
         assert computed(run) == {"protect", "generate"}
+
+
+def test_identical_images_from_new_code_reuse_the_later_stages(stages, monkeypatch):
+    def fresh():
+        run = stages()
+        protected = run.protect("mist", 8)
+        later = run.scorer.perceptibility(protected, run.subject), run.trainer.personalize(run.subject, protected)
+        return [output.fresh for output in (protected, *later)]
+
+    assert fresh() == [True, True, True]
+    monkeypatch.setattr("cloakbench.stages.surrogate.protect_code", lambda method: "edited")
+    assert fresh() == [True, False, False]
+
+
+def test_a_new_metric_or_subject_computes_only_that(stages):
+    def fresh(options):
+        run = stages(options)
+        outputs = [run.surrogate.protect(subject, "noise", 8) for subject in run.subjects]
+        entries = (
+            run.scorer.entry(name, outputs[0].images["protected"], run.subject) for name in run.worker.plan.metrics
+        )
+        return [output.fresh for output in outputs], [entry.fresh for entry in entries]
+
+    fresh("--subjects 1 --metrics psnr")
+    assert fresh("--subjects 2 --metrics psnr,ssim") == ([False, True], [False, True])
+
+
+def test_the_probes_are_0_for_the_originals_and_see_what_each_method_aims_at(stages):
+    run = stages("--metrics loss_gain,latent_shift --set method.all.steps=10")
+    none, noise, advdm, photoguard = (
+        run.scorer.perceptibility(run.protect(method, budget), run.subject).scores
+        for method, budget in (("noise", 0), ("noise", 8), ("advdm", 8), ("photoguard", 8))
+    )
+    assert none == {"loss_gain": 0, "latent_shift": 0}
+    assert advdm["loss_gain"] > 3 * abs(noise["loss_gain"])
+    assert photoguard["latent_shift"] > 2 * noise["latent_shift"] > 0

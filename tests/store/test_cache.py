@@ -17,7 +17,7 @@ def test_of_many_that_ask_one_computes(tmp_path):
         return Entry(value=0.1 + 0.2)
 
     with ThreadPoolExecutor(4) as pool:
-        entries = list(pool.map(lambda _: Cache(tmp_path).once("stage", [1], slow), range(4)))
+        entries = list(pool.map(lambda _: Cache(tmp_path).once("stage", "code", [1], slow), range(4)))
     assert sorted(entry.fresh for entry in entries) == [False, False, False, True]
     assert {entry.value for entry in entries} == {0.1 + 0.2}
 
@@ -29,13 +29,15 @@ def test_of_many_that_ask_one_computes(tmp_path):
         ("1.png", lambda file: file.write_bytes(file.read_bytes()[:100])),
         ("1.png", lambda file: Image.fromarray(IMAGES[0]).save(file)),
         ("*.json", lambda file: file.write_text("")),
+        ("*.json", lambda file: file.write_text("{}")),
+        ("*.json", lambda file: file.write_text(file.read_text().replace("0.25", "0.35"))),
     ],
 )
 def test_a_damaged_entry_is_computed_again(tmp_path, pattern, damage):
     cache = Cache(tmp_path)
 
     def ask():
-        return cache.once("stage", [1], lambda: Entry(images=cache.put(IMAGES)))
+        return cache.once("stage", "code", [1], lambda: Entry(images=cache.put(IMAGES), value=0.25))
 
     assert [ask().fresh, ask().fresh] == [True, False]
     damage(next(tmp_path.rglob(pattern)))

@@ -1,7 +1,7 @@
 """Which records stand together, and in what order."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,10 +9,9 @@ from typing import Any
 import pandas as pd
 
 from cloakbench.analysis import labels
+from cloakbench.analysis.view import View
 from cloakbench.catalog import CONTROLS, METRICS, Cell
 from cloakbench.config.methods import base_of
-from cloakbench.config.schema import Settings
-from cloakbench.data.drawn import DRAWN
 from cloakbench.store.code import cell_code
 from cloakbench.store.records import Cohort, Record
 
@@ -120,38 +119,39 @@ class Table:
 
 @dataclass(frozen=True)
 class Leaderboard:
-    preset: str
-    metrics: list[str]
+    setup: dict[str, Any]
+    view: View
     rows: list[Row]
 
     @classmethod
-    def of(
-        cls, records: list[Record], settings: Settings, cohorts: Mapping[str, Cohort], selected: Collection[Cell]
-    ) -> "Leaderboard":
-        """Every recorded cell that fits these settings and cohorts, and every selected one even without a record.
-
-        `records` are oldest first. A dataset outside `cohorts` is shown as it was last run under such settings.
-        """
-        cohorts = {r.cell.dataset: r.cohort for r in records if _fits(r.cell.dataset, r.cohort, settings)} | {**cohorts}
-        method_settings = {name: settings.method.get(name, {}) for name in (*settings.method, *CONTROLS)}
+    def of(cls, setup: dict[str, Any], records: list[Record], view: View, selected: Collection[Cell]) -> "Leaderboard":
+        """Every cell that the view shows, and every selected one even without a record. `records` are oldest first."""
         newest: dict[Cell, dict[str, Record]] = {cell: {} for cell in selected}
-        for record in records:
-            cell = record.cell
-            same_subjects = record.cohort == cohorts.get(cell.dataset)
-            if same_subjects and record.method_settings == method_settings.get(cell.method):
-                newest.setdefault(cell, {})[record.subject] = record
+        for record in filter(view.shows, records):
+            newest.setdefault(record.cell, {})[record.subject] = record
+        if any(METRICS[metric].kind == "generation" for metric in view.metrics):
+            newest = {Cell(name, cell.dataset): {} for cell in selected for name in CONTROLS} | newest
         rows = [
             Row(
                 cell,
-                cohorts[cell.dataset],
-                method_settings[cell.method],
+                view.cohorts[cell.dataset],
+                view.methods[cell.method],
                 list(newest[cell].values()),
-                settings.metrics_of(cell.dataset),
+                view.metrics_of(cell.dataset),
             )
             for cell in sorted(newest)
         ]
-        metrics = [metric for metric in settings.active_metrics if any(metric in row.metrics for row in rows)]
-        return cls(settings.preset, metrics, rows)
+        return cls(
+            setup, view, [row for row in rows if row.cell.method not in CONTROLS or any(map(row.applies, row.metrics))]
+        )
+
+    @property
+    def preset(self) -> str:
+        return self.setup["preset"]
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        return [metric for metric in self.view.metrics if any(metric in row.metrics for row in self.rows)]
 
     @cached_property
     def tables(self) -> list[Table]:
@@ -159,7 +159,7 @@ class Leaderboard:
         for row in self.rows:
             if row.cell.method not in CONTROLS:
                 groups[row.cell.dataset, row.cell.budget].append(row)
-        controls = [row for row in self.rows if row.cell.method in CONTROLS and any(map(row.applies, row.metrics))]
+        controls = [row for row in self.rows if row.cell.method in CONTROLS]
         return [
             Table(
                 dataset,
@@ -205,13 +205,3 @@ class Leaderboard:
             for (subject, metric), value in row.scores.stack().items()
         ]
         return pd.DataFrame(lines, columns=COLUMNS).sort_values(COLUMNS[:-1], ignore_index=True)
-
-
-def _fits(dataset: str, cohort: Cohort, settings: Settings) -> bool:
-    """Whether a run with these settings could have had this cohort."""
-    entry, count = settings.dataset.get(dataset), len(cohort.subjects)
-    if entry is None or entry.prompts != cohort.prompts or cohort.drawn != (dataset in DRAWN and not entry.folder):
-        return False
-    return entry.faces == cohort.faces and (
-        count == settings.subjects or (count < settings.subjects and not cohort.drawn and settings.allow_fewer_subjects)
-    )

@@ -56,7 +56,7 @@ def protect_folder(folder: Path, out: Path, support_folder: Path | None, options
             images = {name_of(outputs[file]): load_image(file, settings.size) for file in group}
             subject = "/".join(name_of(Path(part)) for part in outputs[group[0]].parent.parts)
             helpers = np.stack(list(images.values())) if support is None else support
-            with priors.cache.scratch(done) as scratch:
+            with priors.cache.scratch("", done) as scratch:
                 protected = method.protect(subject, images, helpers, budget, priors, scratch)
             for file, original, image in zip(group, images.values(), protected, strict=True):
                 _save(original, image, budget, out, outputs[file])

@@ -2,13 +2,14 @@
 
 import argparse
 import tomllib
+from copy import copy
 from pathlib import Path
 from typing import Any
 
 from cloakbench.config.tables import Table
 from cloakbench.errors import InputError
 
-# Flag: its placeholder and its help. All take one value and may be repeated.
+# Flag: its placeholder and its help. Those with a placeholder take one value and may be repeated.
 SETTINGS_OPTIONS = {
     "--preset": ("NAME", "complete settings to start from: pocket, full or paper"),
     "--config": ("FILE", "a TOML file of settings, over the preset's"),
@@ -19,16 +20,26 @@ SETTINGS_OPTIONS = {
     "--seed": ("N", "the run's seed"),
     "--model": ("ID_OR_PATH", "an SD 1.x or 2.x hub id, diffusers folder or safetensors file; implies --preset full"),
 }
-RUN_OPTIONS = {
+EXPERIMENT_OPTIONS = SETTINGS_OPTIONS | {
     "--adversary": ("A,B", "how the images are misused: dreambooth"),
     "--subjects": ("N", "the first N subjects of each dataset"),
     "--data": ("NAME=DIR", "the folder for a dataset; only such datasets then run"),
     "--metrics": ("A,B", "the metrics to measure, or all"),
     "--until": ("protect", "stop before fine-tuning"),
-    "--store": ("DIR", "where the cache and the records go (default: .cloakbench)"),
-    "--report-dir": ("DIR", "where index.html and results.csv go (default: reports/<preset>)"),
 }
-OPTIONS = SETTINGS_OPTIONS | RUN_OPTIONS
+REPORT_OPTIONS = {
+    "--store": ("DIR", "where the cache and the records are (default: .cloakbench)"),
+    "--report-dir": ("DIR", "where index.html and results.csv go (default: reports/<preset>)"),
+    "--baseline": ("FILE", "fail the cells that have moved from this baseline"),
+    "--save-baseline": ("FILE", "write the selected cells to this baseline"),
+}
+RUN_OPTIONS = {
+    "--calibrate-baseline": ("FILE", "repeat a baseline's run in an empty store, and tolerate the differences"),
+    "--shard": ("K/N", "take every Nth subject, from the Kth"),
+    "--estimate": ("", "print the time, memory and disk that the run would take, and stop"),
+}
+OPTIONS = EXPERIMENT_OPTIONS | REPORT_OPTIONS | RUN_OPTIONS
+BASELINE_OPTIONS = ("baseline", "save-baseline", "calibrate-baseline")
 
 LISTS = {
     "method": "methods",
@@ -42,7 +53,8 @@ LISTS = {
 def argument(flag: str) -> dict[str, Any]:
     """The keywords that declare `flag` to argparse or pytest."""
     metavar, text = OPTIONS[flag]
-    return {"action": "append", "dest": f"cloakbench{flag}", "metavar": metavar, "help": text}
+    kind = {"action": "append", "metavar": metavar} if metavar else {"action": "store_true"}
+    return kind | {"dest": f"cloakbench{flag}", "help": text}
 
 
 class Options:
@@ -52,6 +64,7 @@ class Options:
         self.given: dict[str, list[str]] = {
             flag[2:]: values for flag in OPTIONS if (values := getattr(namespace, f"cloakbench{flag}", None))
         }
+        self.estimate = bool(self.given.pop("estimate", False))
         for name, values in self.given.items():
             if not all(value.strip() for value in values):
                 raise InputError(f"--{name} is empty. Write --{name}={OPTIONS[f'--{name}'][0]}, or leave it out.")
@@ -62,16 +75,28 @@ class Options:
     def last(self, name: str) -> str | None:
         return self.given[name][-1] if name in self.given else None
 
-    def path(self, name: str, default: Path) -> Path:
-        return Path(self.last(name) or default).expanduser().absolute()
+    def file(self, name: str) -> Path | None:
+        return Path(text).expanduser().absolute() if (text := self.last(name)) else None
+
+    @property
+    def store(self) -> Path:
+        return self.file("store") or Path(".cloakbench").absolute()
+
+    def report_dir(self, preset: str) -> Path:
+        return self.file("report-dir") or Path("reports", preset).absolute()
+
+    def without(self, *names: str) -> "Options":
+        fewer = copy(self)
+        fewer.given = {name: values for name, values in self.given.items() if name not in names}
+        return fewer
 
     def layers(self) -> list[Table]:
         """These options as tables of settings, later ones winning."""
         named: Table = {key: ",".join(self.all(name)) for name, key in LISTS.items() if name in self.given}
-        named |= {name: _value(text) for name in ("seed", "subjects", "until") if (text := self.last(name))}
+        named |= {name: _value(text) for name in ("seed", "subjects", "until", "shard") if (text := self.last(name))}
         if source := self.last("model"):
             named["model"] = {"source": source}
-        folders = [_pair("--data", text) for text in self.all("data")]
+        folders = [pair("--data", text) for text in self.all("data")]
         if folders:
             named["dataset"] = {name.lower(): {"folder": folder} for name, folder in folders}
             if len(named["dataset"]) < len(folders):
@@ -79,7 +104,7 @@ class Options:
             selection = named.setdefault("datasets", ",".join(named["dataset"]))
             if not named["dataset"].keys() & set(as_list(selection)):
                 raise InputError(f"--dataset {selection} leaves out all that --data gives. Drop one of the two.")
-        return [*(_setting(*_pair("--set", text)) for text in self.all("set")), named]
+        return [*(_setting(*pair("--set", text)) for text in self.all("set")), named]
 
 
 def as_list(value: object) -> list[str]:
@@ -88,10 +113,10 @@ def as_list(value: object) -> list[str]:
     return list(dict.fromkeys(text for item in items if (text := str(item).strip().lower())))
 
 
-def _pair(flag: str, text: str) -> tuple[str, str]:
+def pair(flag: str, text: str) -> tuple[str, str]:
     key, _, value = text.partition("=")
     if not (key.strip() and value):
-        raise InputError(f"{flag} takes {OPTIONS[flag][0]}, not {text!r}.")
+        raise InputError(f"{flag} takes {OPTIONS[flag][0] if flag in OPTIONS else 'KEY=VALUE'}, not {text!r}.")
     return key.strip(), value
 
 

@@ -1,12 +1,14 @@
 """Every setting and its type. The values are in `presets/`."""
 
+import re
+from collections.abc import Iterable
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
 
-from cloakbench.catalog import METHODS, METRICS, Cell, Method
+from cloakbench.catalog import CELL_TEST, METHODS, METRICS, Cell, Method
 from cloakbench.config.methods import base_of
 
 Count = Annotated[int, Field(gt=0, strict=True)]
@@ -27,6 +29,16 @@ def _levels(value: object) -> int:
     return int(text)
 
 
+def _shard(value: object) -> object:
+    if isinstance(value, list | tuple):
+        value = "/".join(map(str, value))
+    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", str(value))
+    if not (match and 1 <= int(match[1]) <= int(match[2])):
+        raise ValueError("a shard is K/N with K from 1 to N, such as 2/8")
+    return int(match[1]), int(match[2])
+
+
+Shard = Annotated[tuple[int, int], BeforeValidator(_shard)]
 Budget = Annotated[int, BeforeValidator(_levels)]
 Prompt = Annotated[str, AfterValidator(lambda text: " ".join(text.split()))]
 
@@ -113,6 +125,7 @@ class Settings(Section):
     subjects: Count
     allow_fewer_subjects: bool
     until: Literal["protect", "score"]
+    shard: Shard | None = None
 
     # The machine
     device: Annotated[str, Field(pattern=r"^(gpu|cpu|mps|cuda(:\d+)?)$")]
@@ -125,10 +138,16 @@ class Settings(Section):
         grid = product(self.methods, self.datasets, self.budgets, self.adversaries)
         return sorted({Cell(*fields) for fields in grid})
 
+    def cells_among(self, nodeids: Iterable[str]) -> dict[str, Cell]:
+        """The cells that these pytest ids stand for."""
+        grid = {cell.id: cell for cell in self.cells}
+        matches = (re.search(rf"::{CELL_TEST}\[(.+)\]", nodeid) for nodeid in nodeids)
+        return {match.string: grid[match[1]] for match in matches if match and match[1] in grid}
+
     @property
     def active_metrics(self) -> list[str]:
         """The selected metrics that this run gets far enough to measure, in the catalog's order."""
-        reached = {name for name in self.metrics if self.until == "score" or METRICS[name].kind == "perceptibility"}
+        reached = {name for name in self.metrics if self.until == "score" or METRICS[name].kind != "generation"}
         return [name for name in METRICS if name in reached]
 
     def metrics_of(self, dataset: str) -> list[str]:

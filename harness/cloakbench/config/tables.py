@@ -25,3 +25,16 @@ def require_table(value: object, path: str) -> None:
         hint = {"model": " To choose the model, set model.source.", "method": " To select methods, set methods."}
         hint["dataset"] = " To select datasets, set datasets."
         raise InputError(f"Setting {path} is a table of settings, not {value!r}.{hint.get(path, '')}")
+
+
+def flatten(table: Table, prefix: str = "") -> Table:
+    """By dotted names."""
+    flat: Table = {}
+    for key, value in table.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+def differences(old: Table, new: Table) -> dict[str, tuple[Any, Any]]:
+    """Both values wherever two flat tables differ; None for one that is absent."""
+    return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}

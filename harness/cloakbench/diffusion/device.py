@@ -1,6 +1,7 @@
 """Which hardware computes."""
 
 import os
+import sys
 
 import torch
 
@@ -38,8 +39,25 @@ def take(device: str, threads: int, workers: int) -> None:
     if threads:
         torch.set_num_threads(threads)
     elif "OMP_NUM_THREADS" not in os.environ:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        torch.set_num_threads(max(1, cores // workers))
+        torch.set_num_threads(max(1, _cores() // workers))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def parallel_workers(device: str, workers: int, threads: int) -> int:
+    """How many of them really compute at once."""
+    return workers if device != "cpu" else max(1, min(workers, _cores() // (threads or 1)))
+
+
+def peak_memory(device: str) -> dict[str, int]:
+    """This process's, in bytes."""
+    import resource
+
+    main = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    on_gpu = {"on the GPU": torch.cuda.max_memory_reserved(device)} if device.startswith("cuda") else {}
+    return on_gpu | {"of main memory": main}
 
 
 def synchronize(device: str) -> None:

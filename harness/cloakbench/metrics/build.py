@@ -1,6 +1,7 @@
 """Building a metric by name, and proving that its weights are the real ones."""
 
 import hashlib
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ from cloakbench.metrics.measure import Measure
 from cloakbench.metrics.weights import WeightFile, advice, weights_of
 
 
-def build(metric: str, files: list[Path], **settings: Any) -> Measure:
+def build(metric: str, files: Sequence[object], **settings: Any) -> Measure:
+    """`files` are the metric's weights, or for a probe the model."""
     measure = getattr(import_module(f"cloakbench.metrics.{METRICS[metric].module}"), metric)(*files, **settings)
 
     def checked(images: Pixels, against: Pixels) -> float:

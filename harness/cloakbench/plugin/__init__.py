@@ -5,11 +5,11 @@ from typing import Any
 
 import pytest
 
-from cloakbench.catalog import ALIASES
+from cloakbench.catalog import ALIASES, CELL_TEST
 from cloakbench.config.load import load_settings
 from cloakbench.config.options import OPTIONS, Options, argument
 from cloakbench.errors import InputError
-from cloakbench.plugin.state import CELL_TEST, RUN_FOLDER, SETTINGS
+from cloakbench.plugin.state import RUN_FOLDER, SETTINGS
 from cloakbench.plugin.watcher import Watcher
 
 pytest_plugins = ["cloakbench.plugin.fixtures"]

@@ -4,16 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 
 import pytest
-from pydantic import TypeAdapter
 
 from cloakbench.catalog import Cell
 from cloakbench.plugin.live import append_line
-from cloakbench.plugin.state import PLAN_FILE, PROGRESS_FILE, RUN_FOLDER, TIMINGS_PROPERTY
+from cloakbench.plugin.state import BOOKS_PROPERTY, PLAN_FILE, PROGRESS_FILE, RUN_FOLDER
 from cloakbench.plugin.workers import lease_gpu
-from cloakbench.stages import Controls, Recorder, Scorer, Subject, Surrogate, Trainer
+from cloakbench.stages import Controls, Recorder, Regressions, Scorer, Subject, Surrogate, Trainer
 from cloakbench.stages.plan import Plan
 from cloakbench.stages.progress import Progress
-from cloakbench.stages.recorder import Timing
 from cloakbench.stages.worker import Worker
 
 
@@ -58,12 +56,16 @@ def recorder(cloakbench_worker: Worker, request: pytest.FixtureRequest) -> Itera
     """Writes the cell's records, and sends its stage times to the controller."""
     recorder = Recorder(cloakbench_worker.plan, cloakbench_worker.progress)
     yield recorder
-    request.node.user_properties.append(
-        (TIMINGS_PROPERTY, TypeAdapter(list[Timing]).dump_json(recorder.timings).decode())
-    )
+    request.node.user_properties.append((BOOKS_PROPERTY, recorder.books.model_dump_json()))
 
 
 @pytest.fixture
 def controls(trainer: Trainer | None, scorer: Scorer, recorder: Recorder) -> Controls:
     """Makes the clean and untuned rows."""
     return Controls(trainer, scorer, recorder)
+
+
+@pytest.fixture
+def regressions(recorder: Recorder) -> Regressions:
+    """Fails the cell if it has moved from the run's baseline."""
+    return Regressions(recorder)

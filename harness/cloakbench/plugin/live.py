@@ -2,6 +2,7 @@
 
 import os
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -9,7 +10,7 @@ import pytest
 
 
 def append_line(file: Path, line: str) -> None:
-    with file.open("ab") as stream:
+    with suppress(OSError), file.open("ab") as stream:  # a full disk is reported by what needs it
         stream.write(f"{line}\n".encode())
 
 

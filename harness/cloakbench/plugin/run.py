@@ -1,64 +1,56 @@
-"""One benchmark run, as the controller sees it: check, collect the results, report."""
+"""One benchmark run, as the controller sees it: collect the results, and report however it ends."""
 
-import shutil
-from collections.abc import Generator, Iterator
+import time
+from collections.abc import Generator
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from pydantic import TypeAdapter
 
+from cloakbench.analysis.baseline_files import BaselineFiles, Outcome
 from cloakbench.analysis.leaderboard import Leaderboard
+from cloakbench.analysis.view import View
 from cloakbench.catalog import Cell
+from cloakbench.errors import DISK_FULL, first_line
 from cloakbench.plugin.live import LiveOutput
-from cloakbench.plugin.state import PLAN_FILE, PROGRESS_FILE, RUN_FOLDER, SETTINGS, TIMINGS_PROPERTY
+from cloakbench.plugin.state import BOOKS_PROPERTY, PLAN_FILE, PROGRESS_FILE, RUN_FOLDER
 from cloakbench.plugin.timings import publish_timings
-from cloakbench.plugin.workers import check_gpus, prepare_scheduler
-from cloakbench.report import text
-from cloakbench.report.export import results_csv
-from cloakbench.report.page import render_page
-from cloakbench.stages.preflight import preflight
-from cloakbench.stages.recorder import Timing, new_record
-from cloakbench.store.cache import Cache
-from cloakbench.store.files import require_writable, write_atomically
-from cloakbench.store.records import Records
+from cloakbench.report.write import Report
+from cloakbench.stages.plan import Plan
+from cloakbench.stages.recorder import Books, new_record
+from cloakbench.store.files import write_atomically
+from cloakbench.store.records import Record, Records
+
+INTERIM_SECONDS = 60
+RESERVE_BYTES = 8 << 20  # several times the largest report
+WORKER_DIED = "the worker process died; if the system killed it for lack of memory, use fewer workers"
 
 
 class Run:
-    def __init__(self, config: pytest.Config, selected: dict[str, Cell], store: Path, report_dir: Path) -> None:
-        self.config, self.selected, self.report_dir = config, selected, report_dir
-        self.folder = config.stash[RUN_FOLDER]
+    def __init__(
+        self,
+        config: pytest.Config,
+        selected: dict[str, Cell],
+        plan: Plan,
+        baselines: BaselineFiles,
+        report_dir: Path,
+        live: LiveOutput,
+    ) -> None:
+        self.config, self.selected, self.plan, self.baselines = config, selected, plan, baselines
+        self.report_dir, self.live, self.folder = report_dir, live, config.stash[RUN_FOLDER]
+        self.records = Records(plan.store, plan.setup)
         self.passed: dict[str, bool] = {}  # by node id, once a cell has reported
-        self.timings: list[Timing] = []
+        self.books = Books()
+        self.stopped = ""  # why, if before its end
         self.summary: list[str] = []
+        self._session: pytest.Session = config.pluginmanager.get_plugin("session")  # type: ignore[assignment]
+        self._last_report = time.monotonic()
 
-        prepare_scheduler(config)
-        _make_store(store)
-        require_writable(report_dir, "--report-dir")
-        self.live = LiveOutput(config)
-        self.live.say(f"cloakbench: checking the data, metrics and model for {len(selected)} cells")
-        self.plan = preflight(config.stash[SETTINGS], list(selected.values()), store)
-        check_gpus(config, self.plan.device)
-        self.records = Records(store, self.plan.setup)
-        write_atomically(self.folder / PLAN_FILE, self.plan.model_dump_json().encode())
-        for name, dataset in self.plan.datasets.items():
-            if dataset.manifest:
-                manifest = dataset.manifest.model_dump_json(indent=1)
-                write_atomically(report_dir / f"manifest-{name}.json", manifest.encode())
-        for line in self._introduction():
-            self.live.say(f"cloakbench: {line}")
-        self.live.follow(self.folder / PROGRESS_FILE)
-
-    def _introduction(self) -> Iterator[str]:
-        plan = self.plan
-        model = f"{plan.checkpoint.name} ({plan.checkpoint.prediction})"
-        yield f"preset {plan.settings.preset}, model {model}, {plan.settings.size} px, on {plan.device}"
-        if (native := plan.checkpoint.native_size) not in (None, plan.settings.size):
-            yield f"the model was made for {native} px, and may draw poorly at another size; see --set size={native}"
-        for name, dataset in plan.datasets.items():
-            yield f"{name}: {len(dataset.subjects)} subjects {dataset.origin}"
-            yield from (f"{s.name}: {plan.notes[s.references]}" for s in dataset.subjects if s.references in plan.notes)
-        for metric in plan.not_measured:
-            yield f"{metric} will not be measured; the fix is at the end"
+        # Space that is given back at the end, so that a full disk still leaves room for the report.
+        self._reserve = report_dir / ".reserve"
+        self._reserve.write_bytes(bytes(RESERVE_BYTES))
+        write_atomically(self.folder / PLAN_FILE, plan.model_dump_json().encode())
+        live.follow(self.folder / PROGRESS_FILE)
 
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
         """No dots between the lines of progress."""
@@ -72,48 +64,81 @@ class Run:
             return
         if report.when == "teardown":
             for name, value in report.user_properties:
-                if name == TIMINGS_PROPERTY:
-                    self.timings += TypeAdapter(list[Timing]).validate_json(str(value))
+                if name == BOOKS_PROPERTY:
+                    self._take(Books.model_validate_json(str(value)))
         elif report.when == "call" or report.failed:  # a dead worker's report has neither phase nor properties
             self.passed[report.nodeid] = report.passed
             self.live.say(f"[{len(self.passed)}/{len(self.selected)}] {cell.id} {report.outcome}")
             if report.failed and report.when != "call":
-                self._record_loss(cell, "its set-up failed" if report.when == "setup" else "the worker process died")
+                self._record_loss(cell, "its set-up failed" if report.when == "setup" else WORKER_DIED)
+
+    def _take(self, books: Books) -> None:
+        self.books.timings += books.timings
+        self.books.unsaved += books.unsaved
+        if books.disk_full:  # every later cell would compute for nothing
+            self.stopped = DISK_FULL
+            scheduler = self.config.pluginmanager.get_plugin("dsession") or self._session
+            scheduler.shouldstop = DISK_FULL
+        elif time.monotonic() - self._last_report > INTERIM_SECONDS:  # SIGKILL leaves no time for a last report
+            with suppress(OSError):
+                self._report("The run was still going when this was written.", Outcome()).write(self.report_dir)
+            self._last_report = time.monotonic()
 
     def _record_loss(self, cell: Cell, reason: str) -> None:
-        """Otherwise the page would show an earlier run's result for a cell that has just failed."""
+        """For the subject that was running. Otherwise the page would show an earlier run's result for the cell."""
         for subject in self.plan.datasets[cell.dataset].subjects:
             lost = new_record(self.plan, cell, subject).model_copy(update={"failure": reason})
             if not self.records.find(lost, since=self.plan.started):
-                self.records.save(lost)
+                self._save(lost)
+                return
+
+    def _save(self, record: Record) -> None:
+        try:
+            self.records.save(record)
+        except OSError:
+            self.books.unsaved.append(record)
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self.stopped = self.stopped or str(excinfo.value) or "interrupted"
 
     # Outermost, to come before pytest-benchmark saves its results.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         self.live.stop()
-        publish_timings(self.config, self.timings)
-        if silent := [cell.id for nodeid, cell in self.selected.items() if nodeid not in self.passed]:
-            self.summary.append(f"FAILED: no result came from {', '.join(silent)}.")
+        publish_timings(self.config, self.books.timings)
+        self._reserve.unlink(missing_ok=True)
+        if not self._finish():
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
-        self._report()
-        try:
-            return (yield)
-        finally:
-            shutil.rmtree(self.folder, ignore_errors=True)
+        return (yield)
 
-    def _report(self) -> None:
-        plan, settings = self.plan, self.plan.settings
-        cohorts = {name: dataset.cohort for name, dataset in plan.datasets.items()}
-        board = Leaderboard.of(self.records.load(), settings, cohorts, self.selected.values())
-        page = self.report_dir / "index.html"
-        write_atomically(self.report_dir / "results.csv", results_csv(board).encode())
-        write_atomically(page, render_page(board, plan.setup, settings.caveat, Cache(plan.store)).encode())
-        self.summary = [
-            *text.lines(board, plan.setup),
-            *filter(None, [settings.caveat]),
-            f"Report: {page}",
-            *self.summary,
-        ]
+    def _finish(self) -> bool:
+        """Returns whether all went well."""
+        unsaved, self.books.unsaved = self.books.unsaved, []
+        for record in unsaved:
+            self._save(record)
+        silent = [cell.id for nodeid, cell in self.selected.items() if nodeid not in self.passed]
+        partial = f"The run stopped early: {self.stopped}. Run it again to resume." if self.stopped else ""
+        if silent:
+            listed = ", ".join(silent[:5]) + (f" and {len(silent) - 5} more" if len(silent) > 5 else "")
+            partial = f"{partial} No result came from {listed}.".strip()
+        try:
+            outcome = self.baselines.conclude(self._board(), complete=not silent and all(self.passed.values()))
+            report = self._report(partial, outcome)
+            self.summary = report.lines()
+            report.write(self.report_dir)
+        except OSError as error:
+            self.summary.append(f"Cannot write the report: {first_line(error)}. The results so far are in the store.")
+            return False
+        self.summary.append(f"Report: {self.report_dir / 'index.html'}")
+        return not (silent or outcome.failed)
+
+    def _report(self, partial: str, outcome: Outcome) -> Report:
+        return Report(self._board(), [self.plan.store], partial, outcome)
+
+    def _board(self) -> Leaderboard:
+        plan, records = self.plan, self.records.load() + self.books.unsaved
+        view = View.of_settings(records, plan.settings, {name: data.cohort for name, data in plan.datasets.items()})
+        return Leaderboard.of(plan.setup, records, view, self.selected.values())
 
     # After pytest-benchmark's tables, so that the leaderboard is what stays on the screen.
     @pytest.hookimpl(trylast=True)
@@ -121,10 +146,3 @@ class Run:
         terminalreporter.section("leaderboard")
         for line in self.summary:
             terminalreporter.write_line(line)
-
-
-def _make_store(store: Path) -> None:
-    is_new = not store.exists()
-    require_writable(store, "--store")
-    if is_new:  # it holds copies of the user's pictures
-        (store / ".gitignore").write_text("*\n")

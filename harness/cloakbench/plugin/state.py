@@ -6,8 +6,6 @@ import pytest
 
 from cloakbench.config.schema import Settings
 
-CELL_TEST = "test_cell"
-
 SETTINGS = pytest.StashKey[Settings]()
 
 # The controller collects nothing, so it learns of the cells only after its workers have started. It then leaves the
@@ -16,4 +14,4 @@ RUN_FOLDER = pytest.StashKey[Path]()
 PLAN_FILE, PROGRESS_FILE = "plan.json", "progress.log"
 
 # One JSON string: other types of value can kill an xdist worker without failing the run.
-TIMINGS_PROPERTY = "cloakbench"
+BOOKS_PROPERTY = "cloakbench"

@@ -23,33 +23,62 @@ def prepare_scheduler(config: pytest.Config) -> None:
         session.sched.maxschedchunk = 1  # neighbouring cells share a method, so slow ones would pile up on a worker
 
 
-def check_gpus(config: pytest.Config, device: str) -> None:
-    if device == "cuda":
-        free = 0
-        for _, lock in _free_gpus():
+def worker_count(config: pytest.Config) -> int:
+    return len(config.getoption("tx", None) or []) or 1
+
+
+def limit_workers(config: pytest.Config, device: str) -> str | None:
+    """Before they start: no more than there are free GPUs. Returns what to tell the user."""
+    asked = worker_count(config)
+    if asked == 1 or device not in ("gpu", "cuda", "mps") or config.option.collectonly:
+        return None
+    from cloakbench.diffusion.device import choose_device
+
+    with suppress(InputError):  # the checks before the run will say that there is no GPU
+        free = 1 if choose_device(device) == "mps" else count_free_gpus()
+        if 0 < free < asked:
+            config.option.tx = config.option.tx[:free]
+            return f"using {free} of {asked} workers, as each needs a GPU of its own and no more are free"
+    return None
+
+
+def run_in_this_process(config: pytest.Config) -> None:
+    config.option.tx, config.option.dist = [], "no"
+
+
+def count_free_gpus() -> int:
+    with _looking():
+        free = [lock for _, lock in _free_gpus()]
+        for lock in free:
             lock.release()
-            free += 1
-        if (workers := len(config.getoption("tx", None) or []) or 1) > free:
-            raise InputError(
-                f"Each of {workers} workers needs a GPU, and {free} are free of other runs. Lower -n, or share one "
-                "with --set device=cuda:0."
-            )
+    return len(free)
 
 
 def lease_gpu(config: pytest.Config) -> str:
     """A GPU for as long as this worker lives. Not by its number: a dead worker's replacement gets a new one."""
-    for device, lock in _free_gpus():
-        config.add_cleanup(lock.release)
-        return device
+    with _looking():
+        for device, lock in _free_gpus():
+            config.add_cleanup(lock.release)
+            return device
     raise InputError("Another run has taken the last GPU. Run again when it is free.")
 
 
+def _looking() -> FileLock:
+    """Counting takes each GPU's lock for a moment, in which another process must not find it taken."""
+    return _machine_lock("gpus")
+
+
 def _free_gpus() -> Iterator[tuple[str, FileLock]]:
-    """Each with its lock acquired. The locks are this machine's, whereas a store may be shared by several."""
+    """Those in CUDA_VISIBLE_DEVICES, each with its lock acquired."""
     from cloakbench.diffusion.device import gpu_ids
 
     for index, name in enumerate(gpu_ids()):
-        lock = FileLock(Path(gettempdir(), f"cloakbench-{getuser()}-{name}.lock"))
+        lock = _machine_lock(name)
         with suppress(Timeout):
             lock.acquire(blocking=False)
             yield f"cuda:{index}", lock
+
+
+def _machine_lock(name: str) -> FileLock:
+    """Not in the store, which several machines may share."""
+    return FileLock(Path(gettempdir(), f"cloakbench-{getuser()}-{name}.lock"))

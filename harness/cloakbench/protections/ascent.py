@@ -10,6 +10,7 @@ from cloakbench.diffusion.draws import Draws
 from cloakbench.diffusion.pixels import LEVEL, batches
 from cloakbench.errors import BrokenRun
 from cloakbench.protections.task import Protection, Task
+from cloakbench.protections.work import Work
 
 # Images and their draws in, one value per image out.
 Objective = Callable[[Tensor, Draws], Tensor]
@@ -18,6 +19,9 @@ Objective = Callable[[Tensor, Draws], Tensor]
 class Ascent(Protection):
     steps: Steps
     step_levels: Positive
+
+    def work(self, timesteps: int) -> Work:
+        return Work(self.steps)
 
 
 def ascend(task: Task, objective: Objective, x: Tensor, settings: Ascent) -> Tensor:

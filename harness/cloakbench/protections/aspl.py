@@ -18,11 +18,15 @@ from cloakbench.protections.ascent import Objective, ascend
 from cloakbench.protections.losses import denoising_loss
 from cloakbench.protections.surrogate import Surrogate, WithSurrogate
 from cloakbench.protections.task import Task
+from cloakbench.protections.work import Work
 
 
 class Settings(WithSurrogate):
     rounds: Steps
     restart_order: StrictBool
+
+    def work(self, timesteps: int) -> Work:
+        return Work(self.rounds * self.steps, 2 * self.rounds, 2 * self.rounds * self.train.steps)
 
 
 def objective(task: Task, settings: Settings) -> Objective:

@@ -10,10 +10,12 @@ from cloakbench.protections.ascent import Objective, ascend
 from cloakbench.protections.losses import denoising_loss
 from cloakbench.protections.surrogate import Surrogate, WithSurrogate
 from cloakbench.protections.task import Task
+from cloakbench.protections.work import Work
 
 
 class Settings(WithSurrogate):
-    pass
+    def work(self, timesteps: int) -> Work:
+        return Work(self.steps, trainings=1, training_steps=self.train.steps)
 
 
 def objective(task: Task, settings: Settings) -> Objective:

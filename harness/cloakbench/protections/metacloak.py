@@ -25,6 +25,7 @@ from cloakbench.protections.losses import denoising_loss
 from cloakbench.protections.surrogate import Surrogate, WithSurrogate
 from cloakbench.protections.task import Task
 from cloakbench.protections.transform import random_blur_and_flip
+from cloakbench.protections.work import Work
 
 
 class Settings(WithSurrogate):
@@ -43,6 +44,11 @@ class Settings(WithSurrogate):
                 "raw_pixels would wreck a surrogate that really learns; it needs train.precision = pure-bf16"
             )
         return self
+
+    def work(self, timesteps: int) -> Work:
+        snapshots = 1 + self.pool_steps // self.snapshot_every
+        rounds = self.passes * snapshots * self.rounds
+        return Work(rounds * self.steps, 1 + rounds, self.pool_steps + rounds * self.train.steps, snapshots)
 
 
 def objective(task: Task, settings: Settings) -> Objective:

@@ -1,6 +1,5 @@
 """Tensors on disk: snapshots too large for memory, and the progress of a protection that takes hours."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,10 +20,8 @@ class Scratch:
         return (self.folder / name).is_file()
 
     def save(self, name: str, tensors: dict[str, Tensor]) -> None:
-        with replacing(self.folder / name) as partial:
+        with replacing(self.folder / name, durable=True) as partial:
             save_file({key: tensor.contiguous() for key, tensor in tensors.items()}, partial)
-            with partial.open("rb+") as stream:  # after a power cut, a file of zeros would load like any other
-                os.fsync(stream.fileno())
 
     def load(self, name: str) -> dict[str, Tensor]:
         return load_file(self.folder / name)

@@ -22,6 +22,7 @@ from cloakbench.protections import aspl
 from cloakbench.protections.ascent import Objective, gradient, sign_step
 from cloakbench.protections.losses import denoising_and_feature_loss, denoising_loss
 from cloakbench.protections.task import Task
+from cloakbench.protections.work import Work
 
 
 class Search(Section):
@@ -41,6 +42,11 @@ class Search(Section):
 class Settings(aspl.Settings):
     search: Search
     feature_weight: NonNegative
+
+    def work(self, timesteps: int) -> Work:
+        rules, work = self.search, super().work(timesteps)
+        iterations = min(rules.iterations, 1.4 * max(0, timesteps - rules.keep) / rules.window)  # windows overlap
+        return replace(work, sign_steps=work.sign_steps + iterations * (rules.probes + 1))
 
 
 def objective(task: Task, settings: Settings, timesteps: Timesteps | None = None) -> Objective:

@@ -14,6 +14,7 @@ from cloakbench.diffusion.model import Model, Posterior
 from cloakbench.diffusion.pixels import LEVEL, Rounding, to_pixels
 from cloakbench.errors import BrokenRun
 from cloakbench.protections.scratch import Scratch
+from cloakbench.protections.work import Work
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class Protection(Section):
         if self.budget_offset > 0.49:
             raise ValueError("a budget_offset over 0.49 would be rounded to more than the budget")
         return self
+
+    def work(self, timesteps: int) -> Work:
+        """For estimates, on a model with this many timesteps."""
+        return Work(sign_steps=1)
 
 
 def run(protect: Callable[[Task, Any], Tensor], task: Task, settings: Protection) -> Pixels:

@@ -1,17 +1,17 @@
 """index.html: one static file that needs no network."""
 
 from base64 import b64encode
-from collections.abc import Iterator
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from cloakbench.analysis.baseline_files import Outcome
 from cloakbench.analysis.labels import comparison
 from cloakbench.analysis.leaderboard import Leaderboard, Row
 from cloakbench.catalog import CONTROLS, METRICS
+from cloakbench.config.tables import flatten
 from cloakbench.data.images import png_bytes
 from cloakbench.report.text import shown
 from cloakbench.store.cache import Cache
@@ -20,10 +20,12 @@ THUMBNAIL = 64
 SAMPLES_SHOWN = 3
 
 
-def render_page(board: Leaderboard, setup: dict[str, Any], caveat: str, images: Cache) -> str:
+def render_page(board: Leaderboard, caches: list[Cache], partial_because: str, baseline: Outcome) -> str:
+    setup = board.setup
+
     @cache
     def thumbnails(digest: str | None) -> list[str]:
-        found = images.find(digest) if digest else None
+        found = next((images for store in caches if digest and (images := store.find(digest)) is not None), None)
         small = (
             []
             if found is None
@@ -53,8 +55,11 @@ def render_page(board: Leaderboard, setup: dict[str, Any], caveat: str, images: 
     return environment.get_template("index.html.j2").render(
         board=board,
         setup=setup,
-        caveat=caveat,
-        settings=list(_flatten(settings)),
+        caveat=board.view.caveat,
+        partial_because=partial_because,
+        baseline=baseline,
+        moved={regression.cell_id for regression in baseline.regressions},
+        settings=[(key, value) for key, value in flatten(settings).items() if value is not None],
         versions=sorted(versions),
         shown=shown,
         pictures=pictures,
@@ -62,11 +67,3 @@ def render_page(board: Leaderboard, setup: dict[str, Any], caveat: str, images: 
         CONTROLS=CONTROLS,
         METRICS=METRICS,
     )
-
-
-def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        elif value is not None:
-            yield prefix + key, value

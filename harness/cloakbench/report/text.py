@@ -1,7 +1,6 @@
 """The leaderboard in a terminal."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from cloakbench.analysis.labels import comparison
 from cloakbench.analysis.leaderboard import Leaderboard, Row
@@ -14,7 +13,7 @@ def shown(row: Row, metric: str) -> str:
     return "not measured" if row.applies(metric) and not row.problems else "-"
 
 
-def lines(board: Leaderboard, setup: dict[str, Any]) -> Iterator[str]:
+def lines(board: Leaderboard) -> Iterator[str]:
     for table in board.tables:
         order = f"lower {table.primary} is stronger" if any(map(table.rank, table.rows)) else "not ranked"
         yield f"{table.dataset}, budget {table.budget}: n = {len(table.cohort.subjects)}; {order}"
@@ -29,7 +28,7 @@ def lines(board: Leaderboard, setup: dict[str, Any]) -> Iterator[str]:
         yield from filter(None, [table.doubt])
         yield ""
     yield from dict.fromkeys(f"{row.title}: {row.qualifier}." for row in board.rows if row.qualifier)
-    yield from (f"{metric}: {sets}." for metric in board.metrics if (sets := comparison(metric, setup)))
+    yield from (f"{metric}: {sets}." for metric in board.metrics if (sets := comparison(metric, board.setup)))
     yield from board.notes
     for metric, reason in board.not_measured.items():
         yield f"{metric} was not measured. {reason}"

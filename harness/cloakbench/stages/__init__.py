@@ -3,8 +3,9 @@
 from cloakbench.stages.controls import Controls
 from cloakbench.stages.plan import Subject
 from cloakbench.stages.recorder import Recorder
+from cloakbench.stages.regressions import Regressions
 from cloakbench.stages.scorer import Scorer
 from cloakbench.stages.surrogate import Surrogate
 from cloakbench.stages.trainer import Trainer
 
-__all__ = ["Controls", "Recorder", "Scorer", "Subject", "Surrogate", "Trainer"]
+__all__ = ["Controls", "Recorder", "Regressions", "Scorer", "Subject", "Surrogate", "Trainer"]

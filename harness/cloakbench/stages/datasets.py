@@ -47,9 +47,12 @@ def read_dataset(name: str, settings: Settings, cache: Cache) -> Dataset:
     names = [subject.name for subject in subjects]
     if len(set(names)) < len(names):
         raise InputError(f"Two subjects of {name} have the same name, or differ only in its Unicode form. Rename one.")
-    key = key_of(entry.prompts, entry.faces, [subject.model_dump() for subject in subjects])
-    cohort = Cohort(key=key, subjects=names, prompts=entry.prompts, drawn=entry.folder is None, faces=entry.faces)
-    return Dataset(subjects=subjects, cohort=cohort, origin=origin, manifest=manifest)
+    pictures = key_of([subject.model_dump() for subject in subjects])
+    cohort = Cohort(
+        pictures=pictures, subjects=names, prompts=entry.prompts, drawn=entry.folder is None, faces=entry.faces
+    )
+    first, step = settings.shard or (1, 1)
+    return Dataset(subjects=subjects[first - 1 :: step], cohort=cohort, origin=origin, manifest=manifest)
 
 
 def require_support(dataset: Dataset, methods: list[str], settings: Settings) -> None:
@@ -93,7 +96,7 @@ def _draw(raw: RawDataset, settings: Settings, cache: Cache) -> Manifest:
     def search() -> Manifest:
         return Manifest.of(raw, draw_subjects(raw, *arguments))
 
-    entry = cache.once("draw", [tree, arguments, data_code()], lambda: Entry(value=search().model_dump()))
+    entry = cache.once("draw", data_code(), [tree, arguments], lambda: Entry(value=search().model_dump()))
     manifest = Manifest.model_validate(entry.value)
     try:
         manifest.files(raw, settings.subjects)

@@ -23,7 +23,8 @@ def find_measurable(
         try:
             _check_settings(metric, settings)
             files = find_weights(metric, settings.weights)
-            store.checked([metric, [store.file_hash(file) for file in files]], partial(_try_metric, metric, files))
+            if METRICS[metric].kind != "probe":
+                store.checked([metric, [store.file_hash(f) for f in files]], partial(_try_metric, metric, files))
             metrics[metric] = files
         except InputError as error:
             not_measured[metric] = str(error)

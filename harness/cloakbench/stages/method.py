@@ -1,6 +1,6 @@
 """A method with its settings, ready to be run on any subject of a dataset."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,10 +13,11 @@ from cloakbench.config.methods import VARIANT_OF
 from cloakbench.config.schema import Prompts, Settings
 from cloakbench.data.images import Pixels, largest_change
 from cloakbench.errors import BrokenRun
-from cloakbench.stages.priors import Priors
+from cloakbench.stages.priors import Priors, Request
 
 if TYPE_CHECKING:
-    from cloakbench.diffusion.model import Posterior
+    from cloakbench.diffusion.model import Model
+    from cloakbench.protections.task import Task
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,30 @@ class ConfiguredMethod:
         own = self.table["prompts"].get(self.dataset, {})
         return {"instance_prompt": prompts.instance_prompt, "class_prompt": prompts.class_prompt} | own
 
-    def class_images(self, priors: Priors) -> "Posterior | None":
+    @property
+    def class_images(self) -> Request | None:
         if not self.trains:
             return None
-        return priors.get("surrogate", self.dataset, self.prompts["class_prompt"], self.settings.train)
+        return Request("surrogate", self.dataset, self.prompts["class_prompt"], self.settings.train)
+
+    def task(self, subject: str, images: dict[str, Pixels], budget: int, model: "Model", scratch: Path) -> "Task":
+        """Without support or class images. The images' names choose their draws."""
+        from cloakbench.diffusion.draws import Draws
+        from cloakbench.diffusion.pixels import to_tensor
+        from cloakbench.protections.scratch import Scratch
+        from cloakbench.protections.task import Task
+
+        settings = self.run_settings
+        dataset_prompts = settings.dataset[self.dataset].model_dump(include=set(Prompts.model_fields))
+        return Task(
+            clean=to_tensor(np.stack(list(images.values())), model.device),
+            budget=budget,
+            model=model,
+            prompts=Prompts(**dataset_prompts | self.prompts),
+            draws=Draws(settings.seed, self.dataset, subject, "attack").of(images),
+            scratch=Scratch(scratch),
+            micro_batch=settings.micro_batch,
+        )
 
     def protect(
         self,
@@ -67,29 +88,20 @@ class ConfiguredMethod:
         priors: Priors,
         scratch: Path,
     ) -> Pixels:
-        """One subject's images in 8 bits. Their names choose their draws."""
-        from cloakbench.diffusion.draws import Draws
+        """One subject's images in 8 bits."""
         from cloakbench.diffusion.pixels import to_tensor
-        from cloakbench.protections.scratch import Scratch
-        from cloakbench.protections.task import Task, run
+        from cloakbench.protections.task import run
 
-        originals, model, settings = np.stack(list(images.values())), priors.load_model(), self.run_settings
         if budget == 0:
-            return originals
-        dataset_prompts = settings.dataset[self.dataset].model_dump(include=set(Prompts.model_fields))
-        task = Task(
-            clean=to_tensor(originals, model.device),
-            budget=budget,
-            model=model,
-            prompts=Prompts(**dataset_prompts | self.prompts),
-            draws=Draws(settings.seed, self.dataset, subject, "attack").of(images),
-            scratch=Scratch(scratch),
+            return np.stack(list(images.values()))
+        model = priors.load_model()
+        task = replace(
+            self.task(subject, images, budget, model, scratch),
             support=None if support is None else to_tensor(support, model.device),
-            class_images=self.class_images(priors),
-            micro_batch=settings.micro_batch,
+            class_images=priors.get(self.class_images) if self.class_images else None,
             counter=priors.progress.counter,
         )
-        return run(settings.catalog_entry(self.name).load().protect, task, self.settings)
+        return run(self.run_settings.catalog_entry(self.name).load().protect, task, self.settings)
 
 
 def check_budget(saved: Pixels, originals: Pixels, budget: int) -> None:

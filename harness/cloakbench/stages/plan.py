@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from cloakbench.config.schema import Settings
 from cloakbench.data.manifest import Manifest
 from cloakbench.diffusion.checkpoint import Checkpoint
+from cloakbench.store.baseline import Baseline
 from cloakbench.store.records import Cohort
 
 
@@ -21,7 +22,7 @@ class Subject(BaseModel, frozen=True):
 
 
 class Dataset(BaseModel, frozen=True):
-    subjects: list[Subject]
+    subjects: list[Subject]  # of this shard
     cohort: Cohort
     origin: str  # where the subjects come from, for the terminal
     manifest: Manifest | None  # of a raw dataset
@@ -38,6 +39,7 @@ class Plan(BaseModel, frozen=True):
     metrics: dict[str, list[Path]]  # those that can be measured, with their weights
     not_measured: dict[str, str]  # the others, with the reason
     notes: dict[str, str]  # what readers must know of a subject's scores, by its references' digest
+    baseline: Baseline | None = None  # that the cells must agree with
 
     @property
     def model(self) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from cloakbench.stages.method import ConfiguredMethod
 from cloakbench.stages.plan import Dataset, Plan
 from cloakbench.store.cache import Cache
 from cloakbench.store.files import key_of
+from cloakbench.store.records import Records
 
 if TYPE_CHECKING:
     from cloakbench.diffusion.model import Model
@@ -36,6 +37,8 @@ def preflight(settings: Settings, cells: list[Cell], store: Path) -> Plan:
         return dataset
 
     datasets = dict(zip(names, attempt_all(read, names), strict=True))
+    if not any(dataset.subjects for dataset in datasets.values()):
+        raise InputError("This shard has no subject. Use no more shards than there are subjects.")
     metrics, not_measured = find_measurable(settings, names, cache)
     notes = notes_on_faces(datasets, metrics, cache)
 
@@ -44,7 +47,7 @@ def preflight(settings: Settings, cells: list[Cell], store: Path) -> Plan:
     inputs = [model_hash, checkpoint.prediction, device, settings.shared, [settings.dataset[n].prompts for n in names]]
     inputs += [[method.table for method in methods], settings.until]
     prediction = cache.checked(inputs, partial(_try_model, checkpoint, methods, settings, device))
-    return Plan(
+    plan = Plan(
         settings=settings,
         store=store,
         datasets=datasets,
@@ -55,6 +58,8 @@ def preflight(settings: Settings, cells: list[Cell], store: Path) -> Plan:
         not_measured=not_measured,
         notes=notes,
     )
+    Records(store, plan.setup).load()  # it refuses those of a newer version, which this run would overwrite
+    return plan
 
 
 def resolve_device(settings: Settings) -> str:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,10 +12,22 @@ from cloakbench.data.images import through_jpeg
 from cloakbench.stages.progress import Progress
 from cloakbench.store.cache import Cache, Entry
 from cloakbench.store.code import personalize_code
-from cloakbench.store.files import key_of
 
 if TYPE_CHECKING:
     from cloakbench.diffusion.model import Model, Posterior
+
+
+class Request(NamedTuple):
+    owner: Literal["victim", "surrogate"]
+    dataset: str
+    prompt: str
+    train: TrainSettings
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """All of it that decides what is generated."""
+        train = self.train
+        return *self[:3], train.class_images, train.class_steps, train.class_guidance, train.class_precision
 
 
 @dataclass
@@ -26,38 +39,43 @@ class Priors:
     progress: Progress
     load_model: Callable[[], "Model"]
     model_key: Any
-    _encoded: "dict[str, Posterior]" = field(default_factory=dict)
+    _encoded: "dict[object, Posterior]" = field(default_factory=dict)
 
-    def get(
-        self, owner: Literal["victim", "surrogate"], dataset: str, prompt: str, train: TrainSettings
-    ) -> "Posterior":
-        from cloakbench.diffusion.draws import Draws
+    def is_stored(self, request: Request) -> bool:
+        return self.cache.stored("class", personalize_code(), self._inputs(request)) is not None
+
+    def get(self, request: Request) -> "Posterior":
         from cloakbench.diffusion.pixels import to_tensor
-        from cloakbench.diffusion.sample import sample
         from cloakbench.personalize.dreambooth import encode_all
 
-        settings, model = self.settings, self.load_model().at(train.class_precision)
-
-        def compute() -> Entry:
-            images = sample(
-                model,
-                prompt,
-                Draws(settings.seed, dataset, "", f"{owner} class images").of(range(train.class_images)),
-                size=settings.size,
-                steps=train.class_steps,
-                guidance=train.class_guidance,
-                micro_batch=settings.micro_batch,
-                on_step=self.progress.counter("class images"),
+        if (key := (request.key, request.train.class_jpeg)) not in self._encoded:
+            model = self.load_model().at(request.train.class_precision)
+            entry = self.cache.once(
+                "class", personalize_code(), self._inputs(request), partial(self._make, model, request)
             )
-            return Entry(images=self.cache.put(images))
-
-        recipe = [train.class_images, train.class_steps, train.class_guidance, train.class_precision]
-        inputs = [owner, dataset, prompt, recipe, settings.seed, settings.size, self.model_key, personalize_code()]
-        if (key := key_of(inputs, train.class_jpeg)) not in self._encoded:
-            entry = self.cache.once("class", inputs, compute)
             assert entry.images
             images = self.cache.get(entry.images)
-            if train.class_jpeg:
+            if request.train.class_jpeg:
                 images = np.stack([through_jpeg(image) for image in images])
-            self._encoded[key] = encode_all(model, to_tensor(images), settings.micro_batch)
+            self._encoded[key] = encode_all(model, to_tensor(images), self.settings.micro_batch)
         return self._encoded[key]
+
+    def _inputs(self, request: Request) -> list[object]:
+        return [request.key, self.settings.seed, self.settings.size, self.model_key]
+
+    def _make(self, model: "Model", request: Request) -> Entry:
+        from cloakbench.diffusion.draws import Draws
+        from cloakbench.diffusion.sample import sample
+
+        settings, (owner, dataset, prompt, train) = self.settings, request
+        images = sample(
+            model,
+            prompt,
+            Draws(settings.seed, dataset, "", f"{owner} class images").of(range(train.class_images)),
+            size=settings.size,
+            steps=train.class_steps,
+            guidance=train.class_guidance,
+            micro_batch=settings.micro_batch,
+            on_step=self.progress.counter("class images"),
+        )
+        return Entry(images=self.cache.put(images))

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from cloakbench.catalog import Cell
 from cloakbench.config.methods import base_of
-from cloakbench.errors import BrokenRun
+from cloakbench.errors import DISK_FULL, OUT_OF_MEMORY, BrokenRun, is_disk_full, is_out_of_memory
 from cloakbench.stages.plan import Plan, Subject
 from cloakbench.stages.progress import Progress
 from cloakbench.stages.worker import Output
@@ -26,10 +26,19 @@ class Timing(BaseModel):
     seconds: float
 
 
+class Books(BaseModel):
+    """What a case tells the controller, besides its records in the store."""
+
+    timings: list[Timing] = []
+    unsaved: list[Record] = []  # for lack of space
+    disk_full: bool = False
+
+
 def new_record(plan: Plan, cell: Cell, subject: Subject) -> Record:
     method_settings = plan.settings.method.get(cell.method, {})
     return Record(
         setup=plan.setup,
+        caveat=plan.settings.caveat,
         cohort=plan.datasets[cell.dataset].cohort,
         cell=cell,
         method_settings=method_settings,
@@ -49,6 +58,7 @@ class OpenRecord:
 
     def add(self, output: Output) -> Output:
         self.record.images |= output.images
+        self.record.perturbation = output.perturbation or self.record.perturbation
         self.record.scores |= output.scores
         self.record.seconds = dict(Counter(self.record.seconds) + Counter(output.seconds))
         self.reused.update(() if output.fresh else output.seconds)
@@ -64,26 +74,41 @@ class Recorder:
 
     def __init__(self, plan: Plan, progress: Progress) -> None:
         self.plan, self.progress = plan, progress
-        self.timings: list[Timing] = []
+        self.books = Books()
+        self.records: list[Record] = []
         self._records = Records(plan.store, plan.setup)
         self._failures: dict[str, Exception] = {}
 
     @contextmanager
     def record(self, cell: Cell, subject: Subject) -> Iterator[OpenRecord]:
-        """A subject's failure is recorded and held back, so that the other subjects are still measured."""
+        """A subject's failure is recorded and held back, so that the others are still measured if they can be."""
         entry = OpenRecord(new_record(self.plan, cell, subject))
         self.progress.topic = f"{cell.id} {subject.name}"
         try:
             yield entry
         except Exception as error:
             entry.record.failure = _describe(error)
-            self.progress.say(f"FAILED: {entry.record.failure}")
-            self._failures[f"{self.progress.topic}: {entry.record.failure}"] = _without_locals(error)
+            self._hold(error)
         else:
             if entry.computed:
                 self.progress.say(", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in entry.computed.items()))
-            self.timings += [Timing(cell=cell, stage=stage, seconds=s) for stage, s in entry.computed.items()]
-        self._records.save(entry.record)
+            self.books.timings += [Timing(cell=cell, stage=stage, seconds=s) for stage, s in entry.computed.items()]
+        self._save(entry.record)
+        if self.books.disk_full:
+            self.raise_failures()
+
+    def _hold(self, error: Exception) -> None:
+        self.progress.say(f"FAILED: {_describe(error)}")
+        self._failures[f"{self.progress.topic}: {_describe(error)}"] = _without_locals(error)
+        self.books.disk_full |= is_disk_full(error)
+
+    def _save(self, record: Record) -> None:
+        self.records.append(record)
+        try:
+            self._records.save(record)
+        except OSError as error:
+            self.books.unsaved.append(record)
+            self._hold(error)
 
     def refuse_to_repeat(self, cell: Cell, subject: Subject) -> None:
         """Fail as another cell of this run did, instead of spending the same hours on the same failure."""
@@ -100,8 +125,10 @@ def _describe(error: Exception) -> str:
     """For the record, which gets published: other errors' own texts may hold paths."""
     if isinstance(error, BrokenRun):
         return str(error)
-    if isinstance(error, MemoryError) or "out of memory" in str(error):
-        return "out of memory; lower the setting micro_batch, or use fewer workers"
+    if is_out_of_memory(error):
+        return OUT_OF_MEMORY
+    if is_disk_full(error):
+        return DISK_FULL
     return f"crashed ({type(error).__name__})"
 
 

@@ -25,43 +25,54 @@ class Scorer:
         }
 
     def perceptibility(self, protected: Output, subject: Subject) -> Output:
-        return self._score("perceptibility", protected.images["protected"], subject)
+        """And the probes."""
+        return self._score(self.metrics(subject, generation=False), protected.images["protected"], subject)
 
     def generation(self, generated: Output, subject: Subject) -> Output:
-        return self._score("generation", generated.images["generated"], subject)
+        return self._score(self.metrics(subject, generation=True), generated.images["generated"], subject)
 
-    def _score(self, kind: str, images: str, subject: Subject) -> Output:
-        entries = {
-            metric: self._entry(metric, images, subject)
-            for metric in self.settings.metrics_of(subject.dataset)
-            if metric in self._weights and METRICS[metric].kind == kind
-        }
+    def metrics(self, subject: Subject, *, generation: bool) -> list[str]:
+        measurable = (name for name in self.settings.metrics_of(subject.dataset) if name in self._weights)
+        return [name for name in measurable if (METRICS[name].kind == "generation") == generation]
+
+    def entry(self, metric: str, images: str, subject: Subject) -> Entry:
+        spec = METRICS[metric]
+        originals = spec.kind != "generation" or (
+            spec.follows_compare_with and self.settings.compare_with == "originals"
+        )
+        against = subject.originals if originals else subject.references
+        network = self.worker.plan.model if spec.kind == "probe" else self._weights[metric]
+        inputs = [metric, images, against, network, self._arguments(metric, subject)]
+        return self.cache.once(
+            "score", metric_code(metric), inputs, partial(self._compute, metric, images, against, subject)
+        )
+
+    def measure(self, metric: str, subject: Subject) -> "Measure":
+        from cloakbench.metrics.build import build
+
+        arguments = self._arguments(metric, subject)
+        if (key := key_of(metric, arguments)) not in self._measures:
+            self.worker.get_ready()
+            networks = [self.worker.model] if METRICS[metric].kind == "probe" else self.worker.plan.metrics[metric]
+            self._measures[key] = build(metric, networks, **arguments)
+        return self._measures[key]
+
+    def _score(self, metrics: list[str], images: str, subject: Subject) -> Output:
+        entries = {metric: self.entry(metric, images, subject) for metric in metrics}
         return Output(
             seconds={"score": sum(entry.seconds["score"] for entry in entries.values())} if entries else {},
             fresh=all(entry.fresh for entry in entries.values()),
             scores={metric: entry.value for metric, entry in entries.items()},
         )
 
-    def _entry(self, metric: str, images: str, subject: Subject) -> Entry:
-        spec, settings = METRICS[metric], self.settings
-        originals = spec.kind == "perceptibility" or (
-            spec.follows_compare_with and settings.compare_with == "originals"
-        )
-        against = subject.originals if originals else subject.references
-        available = dict(settings) | settings.dataset[subject.dataset].prompts
-        arguments = {name: available[name] for name in spec.settings}
-        inputs = [metric, images, against, self._weights[metric], arguments, metric_code(metric)]
-        return self.cache.once("score", inputs, partial(self._compute, metric, arguments, images, against))
+    def _arguments(self, metric: str, subject: Subject) -> dict[str, Any]:
+        available = dict(self.settings) | self.settings.dataset[subject.dataset].prompts
+        return {name: available[name] for name in METRICS[metric].settings}
 
-    def _compute(self, metric: str, arguments: dict[str, Any], images: str, against: str) -> Entry:
-        from cloakbench.metrics.build import build
-
-        if (key := key_of(metric, arguments)) not in self._measures:
-            self.worker.get_ready()
-            self._measures[key] = build(metric, self.worker.plan.metrics[metric], **arguments)
-        entry = Entry()
+    def _compute(self, metric: str, images: str, against: str, subject: Subject) -> Entry:
+        entry, measure = Entry(), self.measure(metric, subject)
         with self.worker.timing("score", entry.seconds):
-            entry.value = self._measures[key](self.cache.get(images), self.cache.get(against))
+            entry.value = measure(self.cache.get(images), self.cache.get(against))
         if not math.isfinite(entry.value):
             raise BrokenRun(f"{metric} came out as {entry.value}")
         return entry

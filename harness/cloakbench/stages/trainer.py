@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from cloakbench.data.images import Pixels
 from cloakbench.stages.plan import Subject
+from cloakbench.stages.priors import Request
 from cloakbench.stages.worker import Output, Worker
 from cloakbench.store.cache import Entry
 from cloakbench.store.code import personalize_code
@@ -20,7 +21,7 @@ class Trainer:
     def __init__(self, worker: Worker) -> None:
         self.worker, self.cache, self.settings = worker, worker.cache, worker.plan.settings
         settings = self.settings
-        self._inputs = [worker.plan.model, settings.seed, settings.size, settings.precision, personalize_code()]
+        self._inputs = [worker.plan.model, settings.seed, settings.size, settings.precision]
 
     def personalize(self, subject: Subject, protected: Output) -> Output:
         return self._generate(subject, protected.images["protected"])
@@ -44,7 +45,7 @@ class Trainer:
 
         training = training_images and [training_images, settings.train.model_dump(), prompts.class_prompt]
         sampling = [subject.dataset, subject.name, prompts.instance_prompt, settings.sample.model_dump()]
-        entry = self.cache.once("generate", [training, sampling, self._inputs], compute)
+        entry = self.cache.once("generate", personalize_code(), [training, sampling, self._inputs], compute)
         assert entry.images
         return Output(entry.seconds, entry.fresh, images={"generated": entry.images})
 
@@ -54,7 +55,7 @@ class Trainer:
         from cloakbench.personalize.dreambooth import dreambooth, encode_all
 
         settings, prompts, base = self.settings, self.settings.dataset[subject.dataset], self._base()
-        prior = self.worker.priors.get("victim", subject.dataset, prompts.class_prompt, settings.train)
+        prior = self.worker.priors.get(Request("victim", subject.dataset, prompts.class_prompt, settings.train))
         with self.worker.timing("train", seconds):
             instances, tuned = encode_all(base, to_tensor(self.cache.get(images)), settings.micro_batch), base.copy()
             dreambooth(

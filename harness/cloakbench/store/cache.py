@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from cloakbench.data.images import Pixels, png_bytes
 from cloakbench.errors import BrokenRun
-from cloakbench.store.code import check_code
+from cloakbench.store.code import ANY_CODE, check_code
 from cloakbench.store.files import key_of, write_atomically
 
 
@@ -25,33 +25,46 @@ class Entry(BaseModel):
     value: Any = None
     seconds: dict[str, float] = {}
     fresh: bool = Field(default=False, exclude=True)  # computed by this call
+    checksum: str = ""
+
+    @property
+    def expected_checksum(self) -> str:
+        return key_of(self.images, self.value)
 
 
 class Cache:
     def __init__(self, store: Path) -> None:
         self.root = store / "cache"
 
-    def once(self, stage: str, inputs: object, compute: Callable[[], Entry]) -> Entry:
-        """The stored entry for these inputs, or else `compute`'s. Of several processes that ask, one computes."""
-        key = key_of(stage, inputs)
-        file = self.root / stage / f"{key}.json"
-        if entry := self._read(file):
+    def once(self, stage: str, code: str, inputs: object, compute: Callable[[], Entry]) -> Entry:
+        """The stored entry for this code and these inputs, or else `compute`'s. Of several that ask, one computes."""
+        if entry := self.stored(stage, code, inputs):
             return entry
-        with self.lock(key):
-            if entry := self._read(file):
+        with self.lock(key_of(stage, code, inputs)):
+            if entry := self.stored(stage, code, inputs):
                 return entry
             entry = compute()
-            write_atomically(file, entry.model_dump_json().encode())
+            entry.checksum = entry.expected_checksum
+            write_atomically(self._file(stage, code, inputs), entry.model_dump_json().encode())
         return entry.model_copy(update={"fresh": True})
+
+    def stored(self, stage: str, code: str, inputs: object) -> Entry | None:
+        """None if it is absent or damaged."""
+        try:
+            entry = Entry.model_validate_json(self._file(stage, code, inputs).read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
+        intact = entry.checksum == entry.expected_checksum and not (entry.images and self.find(entry.images) is None)
+        return entry if intact else None
 
     def checked(self, inputs: list[Any], check: Callable[[], object]) -> Any:
         """The result of a check before a run. It is made again only for other inputs or code, or if it failed."""
-        return self.once("check", [*inputs, check_code()], lambda: Entry(value=check())).value
+        return self.once("check", check_code(), inputs, lambda: Entry(value=check())).value
 
     @contextmanager
-    def scratch(self, inputs: object) -> Iterator[Path]:
+    def scratch(self, code: str, inputs: object) -> Iterator[Path]:
         """A folder for one computation's temporary files. Only an interruption leaves it behind, to resume from."""
-        folder = self.root / "scratch" / key_of(inputs)
+        folder = self.root / "scratch" / code / key_of(inputs)
         try:
             yield folder
         except BrokenRun:  # it would fail in the same way again
@@ -93,16 +106,11 @@ class Cache:
                 return Entry(value=hashlib.file_digest(stream, "sha256").hexdigest())
 
         stat = file.stat()
-        return self.once(
-            "hash", [str(file), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns], compute
-        ).value
+        state = [str(file), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+        return self.once("hash", ANY_CODE, state, compute).value
 
-    def _read(self, file: Path) -> Entry | None:
-        try:
-            entry = Entry.model_validate_json(file.read_bytes())
-        except (FileNotFoundError, ValidationError):
-            return None
-        return None if entry.images and self.find(entry.images) is None else entry
+    def _file(self, stage: str, code: str, inputs: object) -> Path:
+        return self.root / stage / code / f"{key_of(inputs)}.json"
 
     def _png(self, digest: str, index: int) -> Path:
         return self.root / "images" / digest / f"{index}.png"

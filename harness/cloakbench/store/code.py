@@ -21,6 +21,7 @@ METRIC_LIBRARIES = (
     *("colour-science", "lpips", "numpy", "openai-clip", "opencv-python-headless", "pillow", "pyiqa"),
     *("scikit-image", "scipy", "torch", "torchvision", "transformers"),
 )
+ANY_CODE = "any"
 TRAINING = ("data/images.py", "diffusion/*.py", "personalize/*.py", "stages/priors.py", "stages/worker.py")
 
 
@@ -42,6 +43,8 @@ def personalize_code() -> str:
 def metric_code(metric: str) -> str:
     files = _files("data/images.py", "metrics/build.py", "stages/scorer.py")
     own = _with_imports(_file(f"metrics.{METRICS[metric].module}"))
+    if METRICS[metric].kind == "probe":
+        return _fingerprint(files | own | _files("diffusion/*.py", "stages/worker.py"), MODEL_LIBRARIES)
     return _fingerprint(files | own, METRIC_LIBRARIES)
 
 
@@ -56,6 +59,13 @@ def check_code() -> str:
     return _fingerprint(set(SOURCES), MODEL_LIBRARIES + METRIC_LIBRARIES)
 
 
+@cache
+def current_codes() -> set[str]:
+    """All that this version stores entries under."""
+    stages = {ANY_CODE, check_code(), data_code(), personalize_code()}
+    return stages | set(map(protect_code, METHODS)) | set(map(metric_code, METRICS))
+
+
 def import_unchanged(modules: list[str]) -> None:
     """Import all that computes in one go, so that an edit later in the run cannot be stored under today's keys."""
     for module in modules:
@@ -65,6 +75,7 @@ def import_unchanged(modules: list[str]) -> None:
             raise BrokenRun(f"{file.name} was edited as the run started; run again")
 
 
+@cache
 def cell_code(method: str) -> str:
     protection = None if method in CONTROLS else protect_code(method)
     return key_of(protection, personalize_code(), [metric_code(metric) for metric in METRICS])

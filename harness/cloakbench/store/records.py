@@ -1,5 +1,6 @@
 """The lasting results: one small JSON file per cell and subject."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -8,12 +9,15 @@ from pydantic import BaseModel, Field, ValidationError
 
 from cloakbench.catalog import Cell
 from cloakbench.store.files import key_of, write_atomically
+from cloakbench.store.formats import refuse_newer
+
+FORMAT = 1
 
 
 class Cohort(BaseModel, frozen=True):
     """The subjects that a dataset's cells were measured on."""
 
-    key: str  # of their names, their pixels and the prompts
+    pictures: str  # a digest of their names and pixels
     subjects: list[str]
     prompts: dict[str, str]
     drawn: bool  # by the project, so that its pictures may be published
@@ -25,6 +29,7 @@ class Record(BaseModel):
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
 
     setup: dict[str, Any]  # the settings, model and kind of device that all cells of a leaderboard share
+    caveat: str = ""  # to be printed with every result
     cohort: Cohort
     cell: Cell
     method_settings: dict[str, Any]
@@ -33,6 +38,7 @@ class Record(BaseModel):
     code: str
     versions: dict[str, str]
     images: dict[str, str] = {}  # digests of the original, reference, protected and generated images
+    perturbation: str | None = None  # a fixed sample of its values
     scores: dict[str, float] = {}
     not_measured: dict[str, str] = {}  # why, by metric
     note: str | None = None  # what readers must know of these scores
@@ -54,7 +60,7 @@ class Records:
             kept = {field: getattr(old, field) | getattr(new, field) for field in ("images", "scores", "seconds")}
             kept["note"] = new.note or old.note
             new = new.model_copy(update=kept | {"code": old.code})  # the record is as old as its oldest score
-        write_atomically(self._file(new), new.model_dump_json(indent=1).encode())
+        write_atomically(self._file(new), new.model_dump_json(indent=1).encode(), durable=True)
 
     def find(self, like: Record, since: datetime) -> Record | None:
         """The record of the same cell and subject, if it is recent enough."""
@@ -63,16 +69,26 @@ class Records:
 
     def load(self) -> list[Record]:
         """Oldest first. A damaged record is missing, which the report then says of its cell."""
-        records = [record for file in self.folder.glob("*.json") if (record := _read(file))]
-        return sorted(records, key=lambda record: record.time)
+        return _read_all(self.folder.glob("*.json"))
 
     def _file(self, record: Record) -> Path:
-        identity = key_of(record.cohort.key, record.method_settings, record.subject)
+        identity = key_of(record.cohort.model_dump(), record.method_settings, record.subject)
         return self.folder / f"{record.cell.id}-{identity}.json"
+
+
+def all_records(store: Path) -> list[Record]:
+    """Of every setup, oldest first."""
+    return _read_all(store.glob("records/*/*.json"))
+
+
+def _read_all(files: Iterable[Path]) -> list[Record]:
+    return sorted((record for file in files if (record := _read(file))), key=lambda record: record.time)
 
 
 def _read(file: Path) -> Record | None:
     try:
-        return Record.model_validate_json(file.read_bytes())
-    except (FileNotFoundError, ValidationError):
+        text = file.read_text(encoding="utf-8")
+        refuse_newer(text, file, FORMAT)
+        return Record.model_validate_json(text)
+    except (FileNotFoundError, UnicodeDecodeError, ValidationError):
         return None

@@ -1,0 +1,62 @@
+"""What `cloakbench submit` runs elsewhere. submitit pickles these."""
+
+import os
+import signal
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from submitit.helpers import Checkpointable
+
+from cloakbench.analysis.leaderboard import Leaderboard
+from cloakbench.analysis.view import View
+from cloakbench.catalog import Cell
+from cloakbench.cli.report import write_report
+from cloakbench.config.options import Options
+from cloakbench.stages.plan import Plan
+from cloakbench.store.records import all_records
+
+
+@dataclass
+class ShardJob(Checkpointable):
+    """The store is its checkpoint, so being requeued is just being run again."""
+
+    command: list[str]
+    directory: Path
+    gpu: str | None = None
+    on_slurm: bool = False
+
+    def __call__(self) -> int:
+        environment = os.environ | ({} if self.gpu is None else {"CUDA_VISIBLE_DEVICES": self.gpu})
+        ignore = _ignore_slurms_warnings if self.on_slurm else None
+        return subprocess.run(self.command, cwd=self.directory, env=environment, preexec_fn=ignore).returncode
+
+
+def _ignore_slurms_warnings() -> None:
+    """They reach every process of a job. A run that ended on one would count as finished, and not be requeued."""
+    for warning in (signal.SIGTERM, signal.SIGUSR2):
+        signal.signal(warning, signal.SIG_IGN)
+
+
+@dataclass
+class ReportJob:
+    options: Options
+    plan: Plan  # as checked where the jobs were submitted, which may have no GPU
+    cells: list[Cell]
+    directory: Path
+
+    def __call__(self) -> int:
+        os.chdir(self.directory)
+        plan, everything = self.plan, all_records(self.plan.store)
+        since = (record.setup for record in reversed(everything) if record.time >= plan.started)
+        setup = next((setup for setup in since if _without_device(setup) == _without_device(plan.setup)), None)
+        if setup is None:
+            print("No shard recorded anything; see their logs.")
+            return 1
+        records = [record for record in everything if record.setup == setup]
+        view = View.of_settings(records, plan.settings, {name: data.cohort for name, data in plan.datasets.items()})
+        return write_report(self.options, Leaderboard.of(setup, records, view, self.cells), [plan.store], self.cells)
+
+
+def _without_device(setup: dict[str, dict[str, object]]) -> object:
+    return setup | {"model": setup["model"] | {"device": None}}

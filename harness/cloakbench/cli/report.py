@@ -1,0 +1,62 @@
+"""`cloakbench report`: a leaderboard from the records of one store or several. It needs no model."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from cloakbench.analysis.baseline_files import BaselineFiles
+from cloakbench.analysis.baselines import Scope
+from cloakbench.analysis.leaderboard import Leaderboard
+from cloakbench.analysis.merge import Setup, merged, one_setup, require_agreement, setup_id
+from cloakbench.analysis.view import View
+from cloakbench.catalog import CONTROLS, METHODS, Cell
+from cloakbench.config.load import load_settings
+from cloakbench.config.options import EXPERIMENT_OPTIONS, Options
+from cloakbench.errors import InputError
+from cloakbench.report.write import Report
+from cloakbench.store.files import require_writable
+
+
+def report_stores(options: Options, stores: list[Path], setup: str | None) -> int:
+    """Without settings, each dataset and method is shown as it was last run."""
+    settings = load_settings(options) if any(options.all(flag[2:]) for flag in EXPERIMENT_OPTIONS) else None
+
+    def wanted(candidate: Setup) -> bool:
+        same_settings = settings is None or candidate | settings.shared == candidate
+        return same_settings and setup in (None, setup_id(candidate))
+
+    by_store = one_setup(stores, wanted)
+    records = merged(by_store)
+    if settings is None:
+        require_agreement(by_store)
+    view = View.of_settings(records, settings, {}) if settings else View.of_records(records)
+    for store, own in by_store.items():
+        if not any(map(view.shows, own)):
+            raise InputError(f"{store} has no record with these subjects and method settings. Check the options.")
+    if hidden := sum(not view.shows(record) for record in records):
+        print(
+            f"Leaving out {hidden} records of other subjects or method settings; give a run's options to see its own."
+        )
+    return write_report(options, Leaderboard.of(records[0].setup, records, view, ()), stores, selected=None)
+
+
+def write_report(options: Options, board: Leaderboard, stores: list[Path], selected: Collection[Cell] | None) -> int:
+    """Returns the exit status: 1 if a cell has no result, or has moved from the baseline."""
+    folder = options.report_dir(board.preset)
+    require_writable(folder, "--report-dir")
+    datasets = {cell.dataset for cell in selected or ()}
+    rows = [
+        row
+        for row in board.rows
+        if selected is None or row.cell in selected or (row.cell.method in CONTROLS and row.cell.dataset in datasets)
+    ]
+    measured = [name for name in board.metrics if any(name in row.means for row in rows)]
+    metrics = {row.cell: [name for name in row.metrics if name in measured and row.applies(name)] for row in rows}
+    scope = Scope(board.setup, {row.cell.dataset: row.cohort for row in rows}, {c: m for c, m in metrics.items() if m})
+    complete = not any(row.problems for row in rows)
+    files = BaselineFiles(
+        options, scope, [*board.view.methods, *METHODS], is_passed_over=lambda cell: selected is not None
+    )
+    report = Report(board, stores, baseline=files.conclude(board, complete=complete))
+    report.write(folder)
+    print("\n".join([*report.lines(), f"Report: {folder / 'index.html'}"]))
+    return 0 if complete and not report.baseline.failed else 1

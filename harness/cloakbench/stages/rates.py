@@ -1,0 +1,105 @@
+"""How long each kind of step takes here, from a few of them on a real subject. Nothing is stored."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from cloakbench.config.schema import Precision, TrainSettings
+from cloakbench.diffusion.device import synchronize
+from cloakbench.diffusion.draws import Draws
+from cloakbench.diffusion.pixels import to_tensor
+from cloakbench.diffusion.sample import sample
+from cloakbench.errors import BrokenRun
+from cloakbench.personalize.dreambooth import dreambooth, encode_all
+from cloakbench.protections.ascent import sign_step
+from cloakbench.stages.method import ConfiguredMethod
+from cloakbench.stages.plan import Subject
+from cloakbench.stages.scorer import Scorer
+from cloakbench.stages.worker import Worker
+
+FEW_STEPS, MORE_STEPS = 2, 6
+
+
+class Rates:
+    """All in seconds."""
+
+    def __init__(self, worker: Worker, subject: Subject) -> None:
+        self.worker, self.subject, self.settings = worker, subject, worker.plan.settings
+        self.pixels = worker.cache.get(subject.originals)
+        self.prompts = self.settings.dataset[subject.dataset]
+        self._scorer = Scorer(worker)
+        self._training, self._sampling = cache(self._time_training), cache(self._time_sampling)
+
+    def protection(self, name: str) -> float:
+        """Of one subject."""
+        method = ConfiguredMethod(name, self.subject.dataset, self.settings)
+        settings, images = method.settings, {str(index): image for index, image in enumerate(self.pixels)}
+        task = method.task(self.subject.name, images, 8, self.worker.model, scratch=Path())
+        task, work = replace(task, model=task.model.at(settings.precision)), settings.work(task.model.timesteps)
+        objective = self.settings.catalog_entry(name).load().objective(task, settings)
+        seconds = work.sign_steps * self._seconds(lambda: sign_step(task, objective, task.clean, 1))
+        if work.trainings:
+            start, step = self._training(settings.train.model_copy(update={"steps": 0}), settings.train.precision)
+            seconds += work.trainings * start + work.training_steps * step
+        return seconds
+
+    def fine_tuning(self) -> float:
+        start, step = self._training(self.settings.train, self.settings.precision)
+        return start + self.settings.train.steps * step
+
+    def sampling(self, images: int, steps: int, guidance: float, precision: Precision) -> float:
+        batch = min(images, self.settings.micro_batch)
+        start, step = self._sampling(batch, guidance, precision)
+        return images / batch * (start + steps * step)
+
+    def scoring(self, metric: str, images: int) -> float:
+        """Of `images` pictures. Metrics that share a network are timed in the run's order, so only the first pays."""
+        measure = self._scorer.measure(metric, self.subject)
+        # Pictures that no network has seen, of the right size. The references are new for every subject, too.
+        tested = np.stack([np.roll(self.pixels[k % len(self.pixels)], k + 1, axis=0) for k in range(images)])
+        against = self.worker.cache.get(self.subject.references)
+        return self._once(lambda: measure(tested, against))
+
+    def _time_training(self, train: TrainSettings, precision: Precision) -> tuple[float, float]:
+        model, micro_batch = self.worker.model.at(precision).copy(), self.settings.micro_batch
+
+        def run(steps: int) -> None:
+            images = encode_all(model, to_tensor(self.pixels), micro_batch)
+            short = train.model_copy(update={"steps": steps})
+            dreambooth(model, images, images, self.prompts, short, self._draws(), micro_batch=micro_batch)
+
+        return self._line(run)
+
+    def _time_sampling(self, batch: int, guidance: float, precision: Precision) -> tuple[float, float]:
+        def run(steps: int) -> None:
+            model, draws = self.worker.model.at(precision), self._draws().of(range(batch))
+            options = {"size": self.settings.size, "steps": steps, "micro_batch": batch}
+            with suppress(BrokenRun):  # so few steps may leave a picture flat
+                sample(model, self.prompts.instance_prompt, draws, guidance=guidance, **options)  # type: ignore[arg-type]
+
+        return self._line(run)
+
+    def _line(self, run: Callable[[int], None]) -> tuple[float, float]:
+        """The time to start, and the time per step."""
+        few, more = (self._seconds(partial(run, steps)) for steps in (FEW_STEPS, MORE_STEPS))
+        step = max(more - few, 0.25 * more) / (MORE_STEPS - FEW_STEPS)  # a hiccup must not make steps free
+        return max(0, more - MORE_STEPS * step), step
+
+    def _seconds(self, action: Callable[[], object]) -> float:
+        """The first call warms up. Quick ones are repeated, as they are noisier."""
+        repeats = 3 if self._once(action) < 1 else 1
+        return float(np.median([self._once(action) for _ in range(repeats)]))
+
+    def _once(self, action: Callable[[], object]) -> float:
+        start = time.perf_counter()
+        action()
+        synchronize(self.worker.device)
+        return time.perf_counter() - start
+
+    def _draws(self) -> Draws:
+        return Draws(0, "", "", "estimate")
