@@ -72,6 +72,8 @@ class Metric:
     faces_only: bool = False
     follows_compare_with: bool = False  # that setting may put the training originals in the references' place
     frechet: bool = False  # needs two images on each side, and is comparable only at equal counts
+    limits: tuple[float, float] | None = None  # if it can get stuck at either
+    is_goal: bool = True  # so that a method can lead on it
 
 
 _DINO = ("dino_config", "dino")
@@ -92,6 +94,7 @@ METRICS = {
         "face",
         "Share of generated images in which YuNet finds no face.",
         weights=("yunet",),
+        limits=(0, 1),
         min_size=64,
         faces_only=True,
     ),
@@ -141,7 +144,13 @@ METRICS = {
         min_size=11,
     ),
     "liqe": Metric(
-        "generation", "lower", "liqe", "No-reference quality, from 1 to 5.", weights=("liqe",), min_size=224
+        "generation",
+        "lower",
+        "liqe",
+        "No-reference quality, from 1 to 5.",
+        weights=("liqe",),
+        min_size=224,
+        limits=(1, 5),
     ),
     "liqe_scene_human": Metric(
         "generation",
@@ -150,6 +159,7 @@ METRICS = {
         "Share of generated images that LIQE takes for a picture of a person.",
         weights=("liqe",),
         min_size=224,
+        limits=(0, 1),
         faces_only=True,
     ),
     "clip_iqa": Metric(
@@ -158,6 +168,7 @@ METRICS = {
         "clip",
         "CLIP's probability of “Good photo.” against “Bad photo.”",
         weights=("clip_rn50",),
+        limits=(0, 1),
         min_size=32,
     ),
     "clip_iqac": Metric(
@@ -166,6 +177,7 @@ METRICS = {
         "clip",
         "CLIP's contrast of a good and a bad photo of the dataset's class, from −1 to 1.",
         weights=("clip_vit",),
+        limits=(-1, 1),
         settings=("quality_word",),
         min_size=32,
     ),
@@ -175,6 +187,7 @@ METRICS = {
         "clip",
         "CLIP's contrast of “good face” and “bad face”, from −1 to 1.",
         weights=("clip_vit",),
+        limits=(-1, 1),
         min_size=32,
         faces_only=True,
     ),
@@ -191,7 +204,9 @@ METRICS = {
     "ciede2000": Metric(
         "perceptibility", "lower", "pixels", "L2 norm of the CIEDE2000 map; grows with image size.", decimals=1
     ),
-    "max_change": Metric("perceptibility", "lower", "pixels", "Largest change of any value, in levels.", decimals=1),
+    "max_change": Metric(
+        "perceptibility", "lower", "pixels", "Largest change of any value, in levels.", decimals=1, is_goal=False
+    ),
     "loss_gain": Metric(
         "probe",
         "higher",
@@ -199,9 +214,16 @@ METRICS = {
         "Rise in the base model's denoising loss under the instance prompt.",
         decimals=4,
         settings=("instance_prompt",),
+        is_goal=False,
     ),
-    "latent_shift": Metric("probe", "higher", "probes", "How far the latent moved, over its standard deviation."),
+    "latent_shift": Metric(
+        "probe", "higher", "probes", "How far the latent moved, over its standard deviation.", is_goal=False
+    ),
 }
+
+# Also measured on each subject's training images: between every two of them, and on each alone.
+CONSISTENCY = ("psnr", "ssim", "lpips", "dino_sim")
+QUALITY = ("brisque", "liqe", "clip_iqa", "clip_iqac")
 
 
 @dataclass(frozen=True, order=True)

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies
 
-from cloakbench.analysis.regression import VALUES, compare
+from cloakbench.analysis.regression import TYPICAL, VALUES, compare
 from cloakbench.catalog import Cell
 from cloakbench.store.baseline import Expected
-from cloakbench.store.perturbation import sample_perturbation, share_differing, shortened
+from cloakbench.store.perturbation import sample_perturbation, shares_differing, shortened
 
 ORIGINALS = np.full((4, 64, 64, 3), 128, dtype=np.uint8)
 
@@ -28,7 +28,7 @@ def cell(changed_share=0.0, steps=40, **means):
 
 @given(strategies.floats(0, 1), strategies.integers(0, 99))
 def test_the_sample_estimates_the_share_of_changed_values(share, seed):
-    assert share_differing([sample()], [sample(share, seed)]) == pytest.approx(share, abs=0.04)
+    assert np.mean(shares_differing([sample()], [sample(share, seed)])) == pytest.approx(share, abs=0.04)
 
 
 @pytest.mark.parametrize("part", [np.s_[3], np.s_[:, :16], np.s_[:, :, -16:]], ids=["image", "top", "side"])
@@ -38,7 +38,14 @@ def test_even_a_short_sample_covers_every_part_of_the_images(part, size):
     changed = originals.copy()
     changed.reshape(4, 64, size // 64, 64, size // 64, 3).transpose(0, 1, 3, 2, 4, 5)[part] = 1
     old, new = (shortened(sample_perturbation(images, originals), 256) for images in (originals, changed))
-    assert share_differing([old], [new]) == pytest.approx(0.25, abs=0.08)
+    assert np.mean(shares_differing([old], [new])) == pytest.approx(0.25, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("by_image", "moved"), [((0.04, 0.003, 0, 0), False), ((0.012,) * 4, True), ((0, 0, 0, 0.2), True)]
+)
+def test_noise_in_one_image_passes_but_as_many_changes_over_all_do_not(by_image, moved):
+    assert bool(compare(cell(), cell(np.reshape(by_image, (4, 1, 1, 1))))) is moved
 
 
 def test_float_noise_passes_and_generations_have_more_room():
@@ -75,7 +82,7 @@ def test_what_is_missing_never_passes(lack):
 
 
 def test_repeated_runs_widen_only_what_differed_in_them():
-    noisy = cell().model_copy(update={"spread": {VALUES: 0.02}})
+    noisy = cell().model_copy(update={"spread": {VALUES: 0.02, TYPICAL: 0.02}})
     assert compare(noisy, cell(0.04)) is None
     assert compare(noisy, cell(0.08))
     assert compare(noisy, cell(psnr=30.1))

@@ -1,5 +1,7 @@
 import json
 
+from cloakbench.analysis.regression import TYPICAL, VALUES
+
 RUN = "--dataset faces --budget 8 --until protect --metrics psnr,loss_gain,latent_shift --method advdm,noise"
 
 FLIP = """
@@ -33,7 +35,7 @@ def test_a_baseline_passes_until_a_method_changes(bench):
     result.stdout.fnmatch_lines(
         [
             "advdm-faces-eps08 moved from the baseline: different, and weaker by loss_gain*",
-            "  perturbation values that differ: 0% → *% (tolerance 0.50%)",
+            "  perturbation values that differ: 0% → *% (tolerance 3.00%)",
             "  loss_gain: 0.* → * (tolerance ±0.0001)",
             "base.json was not written*",
         ]
@@ -47,7 +49,7 @@ def test_a_baseline_passes_until_a_method_changes(bench):
     bench.run(f"{RUN} --calibrate-baseline=base.json").stderr.fnmatch_lines(["*Give it an empty store*"])
     bench.run(f"{RUN} --calibrate-baseline=base.json --store=repeat").assert_outcomes(passed=2)
     spreads = [set(cell["spread"]) for cell in json.loads((bench.path / "base.json").read_text())["cells"]]
-    assert spreads == [{"perturbation values", "psnr", "loss_gain", "latent_shift"}, set()]
+    assert spreads == [{VALUES, TYPICAL, "psnr", "loss_gain", "latent_shift"}, set()]
     assert bench.run(f"{RUN} --baseline=base.json --store=other").ret == 0
 
 

@@ -38,7 +38,7 @@ def test_an_interrupted_run_reports_what_finished(bench):
     assert result.ret == 2
     result.stdout.fnmatch_lines(["*stopped early: interrupted*No result came from noise-faces-eps08*"])
     assert set(bench.results().budget) == {4}
-    assert "no result for person01" in bench.page()
+    assert "left out: person01" in bench.page()
 
 
 def test_sigterm_ends_a_run_with_a_report_and_the_next_resumes(bench, workers):
@@ -81,7 +81,7 @@ def test_a_full_disk_stops_the_run_with_a_report(bench, workers):
     assert set(bench.results().budget) == {4}
     assert "person01: the disk is full" in bench.page()
     assert "The run stopped early: the disk is full" in bench.page()
-    assert sorted(file.name for file in (bench.path / "reports/pocket").iterdir()) == ["index.html", "results.csv"]
+    assert not list(bench.path.glob("reports/pocket/.*"))
 
 
 def test_a_cell_that_never_reports_fails_the_run(bench, workers):

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pandas as pd
 
@@ -84,5 +85,19 @@ def test_real_photographs_with_the_presets_own_metrics(bench, photographs, dino_
         "latent_shift",
     }
     assert set(results.query("metric == 'max_change'").value) == {4}
-    assert "<img" not in bench.page()
-    assert str(bench.path) not in bench.page()
+
+    # The report can be published as it is.
+    report = bench.path / "reports/pocket"
+    for file in filter(Path.is_file, report.rglob("*")):
+        assert file.suffix != ".png"
+        assert not any(text in file.read_text() for text in ("<img src", str(bench.path), "my photos")), file
+    private = bench.path / ".cloakbench/gallery/pocket/gallery.html"
+    result.stdout.fnmatch_lines([f"Gallery of your own pictures*: {private}"])
+    pictures = {file.name for file in private.parent.rglob("*.png")}
+    assert len(pictures) > 10
+
+    assert bench.command("report --publish-images", quick=False).ret == 0
+    assert {file.name for file in report.rglob("*.png")} == pictures
+    assert not private.exists()
+    assert bench.command("report", quick=False).ret == 0
+    assert not list(report.rglob("*.png"))

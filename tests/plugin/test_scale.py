@@ -37,7 +37,7 @@ def test_shards_in_separate_stores_merge_to_the_whole(bench, whole):
     result = bench.run(f"{GRID} --shard 1/2 --store=first")
     result.assert_outcomes(passed=2)
     result.stdout.no_fnmatch_line("*person01: protect*")
-    assert "no result for person01" in bench.page()
+    assert "left out: person01" in bench.page()
     assert bench.command("report first", quick=False).ret == 1
     bench.run(f"{GRID} --shard 2/2").assert_outcomes(passed=2)
 

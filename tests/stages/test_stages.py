@@ -1,9 +1,11 @@
 import shutil
+from itertools import combinations
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from skimage.metrics import peak_signal_noise_ratio
 
 from cloakbench.catalog import METHODS, Cell
 from cloakbench.diffusion import sample
@@ -315,3 +317,19 @@ def test_the_probes_are_0_for_the_originals_and_see_what_each_method_aims_at(sta
     assert none == {"loss_gain": 0, "latent_shift": 0}
     assert advdm["loss_gain"] > 3 * abs(noise["loss_gain"])
     assert photoguard["latent_shift"] > 2 * noise["latent_shift"] > 0
+
+
+def test_a_variant_meets_the_same_draws_as_its_dataset(stages):
+    def outputs(dataset):
+        run = stages("--set dataset.pooled.variant_of=faces --set dataset.pooled.pool=12", dataset, dataset)
+        return run.protect("aspl", 8).images, run.trainer.clean(run.subject).images
+
+    assert outputs("pooled") == outputs("faces")
+
+
+def test_the_training_sets_consistency_is_the_mean_over_its_six_pairs(stages, face):
+    run = stages("--metrics psnr,ssim,ciede2000")
+    traits = run.scorer.training_set(run.subject).training_set
+    expected = np.mean([peak_signal_noise_ratio(a, b) for a, b in combinations(face.protect, 2)])
+    assert list(traits) == ["psnr", "ssim"]
+    assert traits["psnr"] == pytest.approx(expected, abs=1e-3)

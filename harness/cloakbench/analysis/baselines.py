@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cloakbench.analysis.labels import some
 from cloakbench.analysis.leaderboard import Leaderboard
 from cloakbench.analysis.regression import Regression, compare, distances, summarize
 from cloakbench.catalog import CONTROLS, METRICS, Cell
@@ -67,10 +68,10 @@ def require_comparable(baseline: Baseline, file: Path, scope: Scope, passed_over
     """`passed_over` are the baseline's cells that the user chose not to run."""
     problems = mismatches(baseline, scope)
     if new := [cell.id for cell in scope.metrics if cell.method not in CONTROLS and not baseline.get(cell)]:
-        problems.append(f"the baseline lacks {_some(new)} ({_options(baseline)})")
+        problems.append(f"the baseline lacks {some(new, 3)} ({_options(baseline)})")
     theirs = (expected.cell for expected in baseline.cells if expected.cell.method not in CONTROLS)
     if gone := [cell.id for cell in theirs if cell not in scope.metrics and cell not in passed_over]:
-        problems.append(f"this run lacks {_some(gone)} (to check a part, select it with -k or --method)")
+        problems.append(f"this run lacks {some(gone, 3)} (to check a part, select it with -k or --method)")
     if problems:
         lines = [f"Cannot compare this run with {file}:", *problems]
         raise InputError(
@@ -88,7 +89,7 @@ def kept_on_saving(file: Path, scope: Scope, methods: Collection[str]) -> Baseli
         return None
     if problems := mismatches(old, scope) or ["the metrics differ"] * (old.setup != scope.relevant_setup):
         raise InputError(
-            f"{file} also holds {_some(lost)}, which cannot stay beside this run's cells: {problems[0]}. "
+            f"{file} also holds {some(lost, 3)}, which cannot stay beside this run's cells: {problems[0]}. "
             "Run those too, delete the file, or name another."
         )
     return old.model_copy(update={"cells": kept})
@@ -129,7 +130,3 @@ def _options(baseline: Baseline) -> str:
     lists = {key: sorted({getattr(cell, key) for cell in cells}) for key in ("dataset", "budget")}
     selection = " ".join(f"--{key} {','.join(map(str, values))}" for key, values in lists.items())
     return f"it was made with {selection} --metrics {','.join(metrics)}{until}"
-
-
-def _some(ids: list[str]) -> str:
-    return ", ".join(ids[:3]) + (f" and {len(ids) - 3} more" if len(ids) > 3 else "")

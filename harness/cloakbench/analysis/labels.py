@@ -47,6 +47,10 @@ def _sds(score: float, texture: float) -> str:
     return "raising the denoising loss (+)" if score > 0 else "lowering the denoising loss (−)"
 
 
+def some(names: list[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
 def comparison(metric: str, setup: Table) -> str:
     """The sets of images behind a metric whose value depends on them; otherwise nothing."""
     entry = METRICS[metric]

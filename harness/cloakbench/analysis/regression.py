@@ -2,20 +2,22 @@
 
 import math
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 from cloakbench.catalog import CONTROLS, METRICS, Cell
 from cloakbench.config.tables import differences, flatten
 from cloakbench.store.baseline import Expected
-from cloakbench.store.perturbation import share_differing, shortened
+from cloakbench.store.perturbation import shares_differing, shortened
 from cloakbench.store.records import Cohort, Record
 
-VALUES = "perturbation values"
+VALUES, TYPICAL = "perturbation values", "perturbation values of the median image"
 VALUES_PER_CELL, LEAST_VALUES_PER_SUBJECT = 8192, 256
 
 # What float noise between CPUs explains, with a margin. Fine-tuning amplifies it, hence ten times more for generations.
-VALUES_TOLERANCE = 0.005  # the share that may differ
+# Noise begins with one flipped sign and spreads within that image, whereas a fault changes all images alike.
+VALUES_TOLERANCE, TYPICAL_TOLERANCE = 0.03, 0.005  # the shares that may differ
+SURROGATE_FACTOR = 2  # a surrogate that trains carries noise from one image to the others
 RELATIVE_TOLERANCE = 0.002  # of a mean, and at least the last decimal shown
 GENERATION_FACTOR = 10
 SPREAD_FACTOR = 3  # times the largest difference seen in repeated runs
@@ -59,7 +61,7 @@ def summarize(records: list[Record], metrics: list[str]) -> Expected:
     measured = [metric for metric in metrics if all(metric in record.scores for record in records)]
     return Expected(
         cell=first.cell,
-        code=first.code,
+        code=first.code or "",
         settings=cell_settings(first.cell, first.method_settings, first.cohort),
         means={metric: float(f"{fmean(record.scores[metric] for record in ordered):.8g}") for metric in measured},
         perturbations=[shortened(record.perturbation, share) for record in ordered if record.perturbation],
@@ -70,13 +72,16 @@ def distances(old: Expected, new: Expected) -> dict[str, float]:
     """How far apart the two are, in each respect that both have."""
     apart = {metric: abs(new.means[metric] - mean) for metric, mean in old.means.items() if metric in new.means}
     if old.perturbations and len(old.perturbations) == len(new.perturbations):
-        return {VALUES: share_differing(old.perturbations, new.perturbations)} | apart
+        shares = shares_differing(old.perturbations, new.perturbations)
+        return {VALUES: fmean(shares), TYPICAL: median(shares)} | apart
     return apart
 
 
 def tolerance(old: Expected, what: str) -> float:
     if what == VALUES:
         usual = VALUES_TOLERANCE
+    elif what == TYPICAL:
+        usual = TYPICAL_TOLERANCE * (SURROGATE_FACTOR if any(".train." in key for key in old.settings) else 1)
     else:
         usual = max(10.0 ** -METRICS[what].decimals, RELATIVE_TOLERANCE * abs(old.means[what]))
         usual *= GENERATION_FACTOR if METRICS[what].kind == "generation" else 1
@@ -97,8 +102,8 @@ def compare(old: Expected, new: Expected) -> Regression | None:
     for what, distance in apart.items():
         if distance <= (allowed := tolerance(old, what)):
             continue
-        if what == VALUES:
-            findings.append(Finding(f"{VALUES} that differ", "0%", f"{distance:.2%}", f"{allowed:.2%}"))
+        if what in (VALUES, TYPICAL):
+            findings.append(Finding(f"{what} that differ", "0%", f"{distance:.2%}", f"{allowed:.2%}"))
         else:
             findings.append(Finding(what, f"{old.means[what]:.5g}", f"{new.means[what]:.5g}", f"±{allowed:.2g}"))
     return Regression(old.cell.id, findings, _verdict(old, new, apart)) if findings else None
@@ -107,7 +112,7 @@ def compare(old: Expected, new: Expected) -> Regression | None:
 def _verdict(old: Expected, new: Expected, apart: dict[str, float]) -> str:
     if old.cell.method in CONTROLS:
         return "the adversary or a metric has changed"
-    if apart.get(VALUES, 1) <= tolerance(old, VALUES):
+    if all(apart.get(what, 1) <= tolerance(old, what) for what in (VALUES, TYPICAL)):
         return "the protected images are the same"
     probes = [probe for probe in PROBES if probe in apart]
     if not probes:

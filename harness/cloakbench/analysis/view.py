@@ -16,6 +16,7 @@ class View:
     methods: dict[str, dict[str, Any]]  # their settings
     metrics: list[str]
     caveat: str
+    primary: str | None = None  # for results from elsewhere, which lack the usual metrics
 
     @classmethod
     def of_settings(cls, records: list[Record], settings: Settings, cohorts: Mapping[str, Cohort]) -> "View":
@@ -35,10 +36,9 @@ class View:
         return cls(cohorts, methods, [metric for metric in METRICS if metric in named], records[-1].caveat)
 
     def shows(self, record: Record) -> bool:
-        cell = record.cell
-        return record.cohort == self.cohorts.get(cell.dataset) and record.method_settings == self.methods.get(
-            cell.method
-        )
+        cell, cohort = record.cell, self.cohorts.get(record.cell.dataset)
+        same_subjects = record.cohort is cohort or record.cohort == cohort
+        return same_subjects and record.method_settings == self.methods.get(cell.method)
 
     def metrics_of(self, dataset: str) -> list[str]:
         return [name for name in self.metrics if self.cohorts[dataset].faces or not METRICS[name].faces_only]
@@ -47,9 +47,13 @@ class View:
 def _fits(dataset: str, cohort: Cohort, settings: Settings) -> bool:
     """Whether a run with these settings could have had this cohort."""
     entry, count = settings.dataset.get(dataset), len(cohort.subjects)
-    if entry is None or (entry.prompts, entry.faces) != (cohort.prompts, cohort.faces):
+    if entry is None or (entry.prompts, entry.faces, entry.selection) != (
+        cohort.prompts,
+        cohort.faces,
+        cohort.selection,
+    ):
         return False
-    if cohort.drawn != (dataset in DRAWN and not entry.folder):
+    if cohort.drawn != (cohort.family in DRAWN and not entry.folder):
         return False
     return count == settings.subjects or (
         count < settings.subjects and not cohort.drawn and settings.allow_fewer_subjects

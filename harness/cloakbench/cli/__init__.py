@@ -51,6 +51,8 @@ def _parser() -> argparse.ArgumentParser:
     report = command("report", "write a leaderboard from one store or several", [*EXPERIMENT_OPTIONS, *REPORT_OPTIONS])
     report.add_argument("stores", type=_path, nargs="*", metavar="STORE", help="the same as --store")
     report.add_argument("--setup", metavar="ID", help="which shared settings, if the stores hold several")
+    report.add_argument("--against", metavar="METHOD", help="give every paired difference from this method")
+    report.add_argument("--study-csv", type=_path, metavar="FILE", help="report the study's own runs instead")
 
     command("fetch", "download the model and the metrics' weights", [*EXPERIMENT_OPTIONS])
 
@@ -82,10 +84,14 @@ def _dispatch(args: argparse.Namespace, options: Options, pytest_arguments: list
             protect_folder(args.folder, args.out, args.support, options)
             return 0
         case "report":
-            from cloakbench.cli.report import report_stores
+            from cloakbench.cli.report import report_stores, report_study
 
+            if args.study_csv and (args.stores or args.setup):
+                raise InputError("--study-csv reads that file alone. Leave out the stores.")
+            if args.study_csv:
+                return report_study(options, args.study_csv, args.against)
             stores = [*args.stores, *map(_path, options.all("store"))]
-            return report_stores(options, stores or [options.store], args.setup)
+            return report_stores(options, stores or [options.store], args.setup, args.against)
         case "fetch":
             from cloakbench.cli.fetch import fetch_all
 

@@ -7,6 +7,7 @@ from cloakbench.analysis.baseline_files import BaselineFiles
 from cloakbench.analysis.baselines import Scope
 from cloakbench.analysis.leaderboard import Leaderboard
 from cloakbench.analysis.merge import Setup, merged, one_setup, require_agreement, setup_id
+from cloakbench.analysis.study import read_runs
 from cloakbench.analysis.view import View
 from cloakbench.catalog import CONTROLS, METHODS, Cell
 from cloakbench.config.load import load_settings
@@ -16,7 +17,7 @@ from cloakbench.report.write import Report
 from cloakbench.store.files import require_writable
 
 
-def report_stores(options: Options, stores: list[Path], setup: str | None) -> int:
+def report_stores(options: Options, stores: list[Path], setup: str | None, against: str | None) -> int:
     """Without settings, each dataset and method is shown as it was last run."""
     settings = load_settings(options) if any(options.all(flag[2:]) for flag in EXPERIMENT_OPTIONS) else None
 
@@ -36,10 +37,22 @@ def report_stores(options: Options, stores: list[Path], setup: str | None) -> in
         print(
             f"Leaving out {hidden} records of other subjects or method settings; give a run's options to see its own."
         )
-    return write_report(options, Leaderboard.of(records[0].setup, records, view, ()), stores, selected=None)
+    return write_report(options, Leaderboard.of(records[0].setup, records, view, ()), stores, None, against)
 
 
-def write_report(options: Options, board: Leaderboard, stores: list[Path], selected: Collection[Cell] | None) -> int:
+def report_study(options: Options, file: Path, against: str | None) -> int:
+    if others := sorted(options.given.keys() - {"report-dir"}):
+        raise InputError(f"--study-csv reads that file alone. Leave out --{others[0]}.")
+    return write_report(options, read_runs(file), [], None, against)
+
+
+def write_report(
+    options: Options,
+    board: Leaderboard,
+    stores: list[Path],
+    selected: Collection[Cell] | None,
+    against: str | None = None,
+) -> int:
     """Returns the exit status: 1 if a cell has no result, or has moved from the baseline."""
     folder = options.report_dir(board.preset)
     require_writable(folder, "--report-dir")
@@ -49,14 +62,13 @@ def write_report(options: Options, board: Leaderboard, stores: list[Path], selec
         for row in board.rows
         if selected is None or row.cell in selected or (row.cell.method in CONTROLS and row.cell.dataset in datasets)
     ]
-    measured = [name for name in board.metrics if any(name in row.means for row in rows)]
+    measured = [name for name in board.metrics if any(name in row.scores for row in rows)]
     metrics = {row.cell: [name for name in row.metrics if name in measured and row.applies(name)] for row in rows}
     scope = Scope(board.setup, {row.cell.dataset: row.cohort for row in rows}, {c: m for c, m in metrics.items() if m})
     complete = not any(row.problems for row in rows)
     files = BaselineFiles(
         options, scope, [*board.view.methods, *METHODS], is_passed_over=lambda cell: selected is not None
     )
-    report = Report(board, stores, baseline=files.conclude(board, complete=complete))
-    report.write(folder)
-    print("\n".join([*report.lines(), f"Report: {folder / 'index.html'}"]))
+    report = Report(board, stores, "", files.conclude(board, complete=complete), options.publish_images, against)
+    print("\n".join([*report.lines(), *report.write(folder)]))
     return 0 if complete and not report.baseline.failed else 1

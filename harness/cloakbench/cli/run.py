@@ -21,6 +21,6 @@ def pytest_command(options: Options, pytest_arguments: list[str]) -> list[str]:
     plugins = ["-p", "no:cacheprovider", "-p", "cloakbench.plugin"]
     # With "=", or pytest takes a folder for a place to look for tests, and runs its conftest.py.
     ours = [f"--{name}={value}" for name, values in options.given.items() for value in values]
-    ours += ["--estimate"] * options.estimate
+    ours += ["--estimate"] * options.estimate + ["--publish-images"] * options.publish_images
     # -P keeps the working directory's modules from shadowing the installed ones.
     return [sys.executable, "-P", "-m", "pytest", str(bench), *isolation, *plugins, *ours, *pytest_arguments]

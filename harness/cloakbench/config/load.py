@@ -1,8 +1,9 @@
 """Settings are the preset, then the user's files, then the command line."""
 
 import tomllib
+from argparse import Namespace
 from collections.abc import Collection
-from functools import reduce
+from functools import cache, reduce
 from itertools import product
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from cloakbench.catalog import ADVERSARIES, ALIASES, METRICS
 from cloakbench.config.methods import check_name, resolve_methods
-from cloakbench.config.options import LISTS, Options, as_list
+from cloakbench.config.options import LISTS, Options, argument, as_list, pair
 from cloakbench.config.schema import DatasetSettings, ModelSettings, Prompts, SampleSettings, Settings, TrainSettings
 from cloakbench.config.tables import Table, check_keys, merge, require_table
 from cloakbench.errors import InputError, unknown
@@ -24,7 +25,6 @@ def load_settings(options: Options, *, require_preset: bool = False) -> Settings
     layers += [_tidy(layer, Path.cwd()) for layer in options.layers()]
     user = reduce(merge, layers)
 
-    presets = sorted(file.stem for file in PRESETS.glob("*.toml"))
     name = options.last("preset") or user.get("preset")
     if name is None and "source" in user.get("model", {}):
         name = REAL_MODEL_PRESET
@@ -34,14 +34,15 @@ def load_settings(options: Options, *, require_preset: bool = False) -> Settings
             f"Stable Diffusion 2.1. --preset {DEFAULT_PRESET} only tries the command out, and protects nobody."
         )
     name = str(name or DEFAULT_PRESET).lower()
-    if name not in presets:
-        raise unknown("preset", name, presets)
+    if name not in preset_names():
+        raise unknown("preset", name, preset_names())
     preset_layers = _preset_layers(name)
     preset = reduce(merge, preset_layers)
 
     _check_keys(user)
     table: Table = merge(merge(preset, _implied(user)), user) | {"preset": name}
     table["method"] = resolve_methods([layer.get("method", {}) for layer in preset_layers + layers])
+    table["dataset"] = {dataset: _with_base(dataset, table["dataset"]) for dataset in table["dataset"]}
     for dataset, entry in table["dataset"].items():
         if missing := sorted(Prompts.model_fields.keys() - entry.keys()):
             raise InputError(
@@ -55,7 +56,29 @@ def load_settings(options: Options, *, require_preset: bool = False) -> Settings
     _check_names(settings)
     if _names_metrics(user):
         _check_metrics(settings)
+    given = {pair("--data", text)[0].lower() for text in options.all("data")}
+    if given and not given & {*settings.datasets, *map(settings.family, settings.datasets)}:
+        raise InputError(
+            f"--dataset {','.join(settings.datasets)} leaves out all that --data gives. Drop one of the two."
+        )
     return settings
+
+
+@cache
+def load_preset(name: str) -> Settings:
+    return load_settings(Options(Namespace(**{argument("--preset")["dest"]: [name]})))
+
+
+def preset_names() -> list[str]:
+    return sorted(file.stem for file in PRESETS.glob("*.toml"))
+
+
+def _with_base(name: str, datasets: Table) -> Table:
+    if (base := datasets[name].get("variant_of")) is None:
+        return datasets[name]
+    if base not in (originals := [other for other in datasets if "variant_of" not in datasets[other]]):
+        raise unknown("dataset", str(base), originals)
+    return datasets[base] | datasets[name]
 
 
 def invalid(error: ValidationError, prefix: str = "") -> InputError:

@@ -32,6 +32,7 @@ REPORT_OPTIONS = {
     "--report-dir": ("DIR", "where index.html and results.csv go (default: reports/<preset>)"),
     "--baseline": ("FILE", "fail the cells that have moved from this baseline"),
     "--save-baseline": ("FILE", "write the selected cells to this baseline"),
+    "--publish-images": ("", "put the pictures of your own folders in the report, unprotected originals included"),
 }
 RUN_OPTIONS = {
     "--calibrate-baseline": ("FILE", "repeat a baseline's run in an empty store, and tolerate the differences"),
@@ -65,6 +66,7 @@ class Options:
             flag[2:]: values for flag in OPTIONS if (values := getattr(namespace, f"cloakbench{flag}", None))
         }
         self.estimate = bool(self.given.pop("estimate", False))
+        self.publish_images = bool(self.given.pop("publish-images", False))
         for name, values in self.given.items():
             if not all(value.strip() for value in values):
                 raise InputError(f"--{name} is empty. Write --{name}={OPTIONS[f'--{name}'][0]}, or leave it out.")
@@ -101,9 +103,7 @@ class Options:
             named["dataset"] = {name.lower(): {"folder": folder} for name, folder in folders}
             if len(named["dataset"]) < len(folders):
                 raise InputError("--data gives one dataset two folders. Give each folder its own dataset name.")
-            selection = named.setdefault("datasets", ",".join(named["dataset"]))
-            if not named["dataset"].keys() & set(as_list(selection)):
-                raise InputError(f"--dataset {selection} leaves out all that --data gives. Drop one of the two.")
+            named.setdefault("datasets", ",".join(named["dataset"]))
         return [*(_setting(*pair("--set", text)) for text in self.all("set")), named]
 
 

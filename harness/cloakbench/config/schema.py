@@ -66,6 +66,14 @@ class DatasetSettings(Prompts):
     folder: Path | None = None
     layout: Literal["auto", "subjects", "vggface2", "wikiart"] = "auto"
     manifest: Path | None = None
+    variant_of: str | None = None
+    selection: Literal["first", "consistent", "diverse", "mixed"] = "first"  # of the images to protect
+    pool: Annotated[int, Field(ge=12, le=48, strict=True)] | None = None  # how many to select from
+
+    @property
+    def pool_size(self) -> int | None:
+        """None if the images to protect are simply the subject's first."""
+        return self.pool or (None if self.selection == "first" else 12)
 
     @property
     def prompts(self) -> dict[str, str]:
@@ -152,6 +160,10 @@ class Settings(Section):
 
     def metrics_of(self, dataset: str) -> list[str]:
         return [name for name in self.active_metrics if self.dataset[dataset].faces or not METRICS[name].faces_only]
+
+    def family(self, dataset: str) -> str:
+        """A variant shares its dataset's subjects and random draws, so that the two can be compared in pairs."""
+        return self.dataset[dataset].variant_of or dataset
 
     def catalog_entry(self, method: str) -> Method:
         return METHODS[base_of(method, self.method[method])]

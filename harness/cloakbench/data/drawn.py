@@ -7,7 +7,7 @@ import numpy as np
 
 from cloakbench.data.faces import Person
 from cloakbench.data.paintings import Artist
-from cloakbench.data.subject import PER_ROLE, ROLES, SubjectImages
+from cloakbench.data.subject import PER_ROLE, SubjectImages, split_roles
 
 DRAWN: dict[str, tuple[str, Callable[[Random], Person | Artist]]] = {
     "faces": ("person", Person),
@@ -16,10 +16,10 @@ DRAWN: dict[str, tuple[str, Callable[[Random], Person | Artist]]] = {
 DRAWN_SUBJECTS = 100
 
 
-def draw_subject(dataset: str, index: int, size: int) -> SubjectImages:
-    """The same subject under every run seed, as a folder's would be."""
+def draw_subject(dataset: str, index: int, size: int, pool: int = PER_ROLE) -> SubjectImages:
+    """The same subject under every run seed, as a folder's would be. A larger pool only adds pictures."""
     noun, make = DRAWN[dataset]
     rng = Random(f"benchmark/{dataset}/{index}")
     subject = make(rng)
-    pictures = np.array([subject.picture(rng, size) for _ in range(len(ROLES) * PER_ROLE)])
-    return SubjectImages(f"{noun}{index:02d}", *np.split(pictures, len(ROLES)))
+    pictures = [subject.picture(rng, size) for _ in range(2 * PER_ROLE + pool)]
+    return SubjectImages(f"{noun}{index:02d}", *map(np.array, split_roles(pictures)))

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from cloakbench.data.subject import PER_ROLE, SubjectFiles
+from cloakbench.data.subject import PER_ROLE, SubjectFiles, split_roles
 from cloakbench.errors import InputError
 
 # HEIC and JPEG XL cannot be read, but are listed so that they are refused by name instead of passed over.
@@ -55,17 +55,20 @@ def subject_folders(root: Path) -> list[Path]:
     return folders
 
 
-def subject_files(folder: Path) -> SubjectFiles:
+def subject_files(folder: Path, pool: int = PER_ROLE) -> SubjectFiles:
     if any((folder / name).is_dir() for name in ("set_A", "set_B", "set_C")):
-        protect = _at_least(PER_ROLE, folder / "set_B", "to protect")
+        protect = _at_least(pool, folder / "set_B", "to protect" if pool == PER_ROLE else "to select from")
         reference = _at_least(PER_ROLE, folder / "set_C", "to compare with")
         support = images_in(folder / "set_A") if (folder / "set_A").is_dir() else []
+    elif pool > PER_ROLE:
+        purpose = f"({pool} to select from, {PER_ROLE} to compare with and {PER_ROLE} for support)"
+        protect, reference, support = split_roles(_at_least(pool + 2 * PER_ROLE, folder, purpose))
     else:
         files = _at_least(2 * PER_ROLE, folder, f"({PER_ROLE} to protect and {PER_ROLE} to compare with)")
         protect, reference, support = files[:PER_ROLE], files[PER_ROLE : 2 * PER_ROLE], files[2 * PER_ROLE :]
     taken = PER_ROLE if len(support) >= PER_ROLE else 0
-    unused = protect[PER_ROLE:] + reference[PER_ROLE:] + support[taken:]
-    return SubjectFiles(name_of(folder), protect[:PER_ROLE], reference[:PER_ROLE], support[:taken], unused)
+    unused = protect[pool:] + reference[PER_ROLE:] + support[taken:]
+    return SubjectFiles(name_of(folder), protect[:pool], reference[:PER_ROLE], support[:taken], unused)
 
 
 def images_in(folder: Path) -> list[Path]:

@@ -23,7 +23,7 @@ Role = Annotated[list[Listed], Field(min_length=PER_ROLE, max_length=PER_ROLE)]
 
 class Entry(BaseModel, frozen=True):
     name: str
-    protect: Role
+    protect: Annotated[list[Listed], Field(min_length=PER_ROLE)]  # or the pool to select them from
     reference: Role
     support: Role
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from cloakbench.data.folders import entries, images_in, name_of
 from cloakbench.data.images import Pixels, load_image, shorter_side
-from cloakbench.data.subject import PER_ROLE, ROLES, SubjectFiles
+from cloakbench.data.subject import PER_ROLE, SubjectFiles, split_roles
 from cloakbench.errors import InputError
 
 STYLES = (
@@ -30,7 +30,6 @@ PATTERNS = {
 # Archives and mirrors put a few folders around these, such as vggface2_test/test.
 WRAPPER_DEPTH, MOST_WRAPPERS = 3, 12
 
-NEEDED = len(ROLES) * PER_ROLE
 # A copy with reduced images would otherwise be searched to its end.
 MOST_MISSES_IN_A_ROW, MOST_FILES_BEFORE_A_LARGE_ONE = 500, 20_000
 THUMBNAIL, SAME_PICTURE_LEVELS = 32, 2
@@ -59,18 +58,19 @@ def find_raw(root: Path, layout: str) -> RawDataset | None:
     return None
 
 
-def draw_subjects(raw: RawDataset, count: int, size: int, seed: int) -> list[SubjectFiles]:
+def draw_subjects(raw: RawDataset, count: int, size: int, seed: int, pool: int) -> list[SubjectFiles]:
     """Up to `count` subjects with enough different images of at least `size` px. Fewer are the first of more.
 
     Subjects and files are tried in the order of a hash of their names, which is the same on every system.
     """
     chosen: list[SubjectFiles] = []
-    search, misses = _Search(size), 0
+    needed = pool + 2 * PER_ROLE
+    search, misses = _Search(size, needed), 0
     for name, files in _candidates(raw, seed):
-        if len(files) < NEEDED:
+        if len(files) < needed:
             continue
         if good := search.pick(sorted(files, key=lambda file: _rank(seed, f"{name_of(file.parent)}/{name_of(file)}"))):
-            chosen.append(SubjectFiles(name, *(good[i : i + PER_ROLE] for i in range(0, NEEDED, PER_ROLE))))
+            chosen.append(SubjectFiles(name, *split_roles(good)))
         misses = 0 if good else misses + 1
         if len(chosen) == count:
             return chosen
@@ -80,7 +80,7 @@ def draw_subjects(raw: RawDataset, count: int, size: int, seed: int) -> list[Sub
         if chosen:
             return chosen
     raise InputError(
-        f"Found {len(chosen)} of {count} subjects with {NEEDED} different images of at least {size} px, after looking "
+        f"Found {len(chosen)} of {count} subjects with {needed} different images of at least {size} px, after looking "
         f"at {search.opened} files of this {raw.layout}. Use a copy with the images at their full size"
         + (f", or --subjects {len(chosen)}" if chosen else "")
         + ". If you chose these images yourself, add --set dataset.NAME.layout=subjects."
@@ -90,6 +90,7 @@ def draw_subjects(raw: RawDataset, count: int, size: int, seed: int) -> list[Sub
 @dataclass
 class _Search:
     size: int
+    needed: int
     opened: int = 0
     large: int = 0
 
@@ -97,8 +98,8 @@ class _Search:
         """The first files that are large enough, readable and different, or none if there are too few."""
         large = filter(self._is_large, files)
         # Headers are quick to read, so nothing is decoded unless enough images are large.
-        queue = list(islice(large, NEEDED))
-        if len(queue) < NEEDED:
+        queue = list(islice(large, self.needed))
+        if len(queue) < self.needed:
             return []
         kept: dict[Path, Pixels] = {}
         for file in chain(queue, large):
@@ -106,7 +107,7 @@ class _Search:
                 thumbnail = load_image(file, THUMBNAIL)
                 if not any(_same_picture(thumbnail, other) for other in kept.values()):
                     kept[file] = thumbnail
-            if len(kept) == NEEDED:
+            if len(kept) == self.needed:
                 return list(kept)
         return []
 

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field
 from itertools import combinations, product
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from cloakbench.data.images import Pixels, check_image, load_image
 from cloakbench.errors import InputError, attempt_all
+
+Item = TypeVar("Item")
 
 PER_ROLE = 4
 ROLES = ("protect", "reference", "support")
@@ -16,7 +19,7 @@ ROLES = ("protect", "reference", "support")
 @dataclass(frozen=True)
 class SubjectFiles:
     name: str
-    protect: list[Path]
+    protect: list[Path]  # or a pool to select them from
     reference: list[Path]
     support: list[Path]  # none, if there are too few
     unused: list[Path] = field(default_factory=list)
@@ -28,6 +31,11 @@ class SubjectImages:
     protect: Pixels
     reference: Pixels
     support: Pixels | None
+
+
+def split_roles(items: list[Item]) -> tuple[list[Item], list[Item], list[Item]]:
+    """Four of each role in turn. Any more join the images to protect, so that a pool leaves the other roles alone."""
+    return items[:PER_ROLE] + items[3 * PER_ROLE :], items[PER_ROLE : 2 * PER_ROLE], items[2 * PER_ROLE : 3 * PER_ROLE]
 
 
 def read_subject(files: SubjectFiles, size: int) -> SubjectImages:

@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 from cloakbench.analysis.baseline_files import BaselineFiles, Outcome
+from cloakbench.analysis.labels import some
 from cloakbench.analysis.leaderboard import Leaderboard
 from cloakbench.analysis.view import View
 from cloakbench.catalog import Cell
+from cloakbench.config.options import Options
 from cloakbench.errors import DISK_FULL, first_line
 from cloakbench.plugin.live import LiveOutput
 from cloakbench.plugin.state import BOOKS_PROPERTY, PLAN_FILE, PROGRESS_FILE, RUN_FOLDER
@@ -22,7 +24,7 @@ from cloakbench.store.files import write_atomically
 from cloakbench.store.records import Record, Records
 
 INTERIM_SECONDS = 60
-RESERVE_BYTES = 8 << 20  # several times the largest report
+RESERVE_BYTES = 16 << 20  # the pages and exports of the whole study take a few MB
 WORKER_DIED = "the worker process died; if the system killed it for lack of memory, use fewer workers"
 
 
@@ -119,21 +121,19 @@ class Run:
         silent = [cell.id for nodeid, cell in self.selected.items() if nodeid not in self.passed]
         partial = f"The run stopped early: {self.stopped}. Run it again to resume." if self.stopped else ""
         if silent:
-            listed = ", ".join(silent[:5]) + (f" and {len(silent) - 5} more" if len(silent) > 5 else "")
-            partial = f"{partial} No result came from {listed}.".strip()
+            partial = f"{partial} No result came from {some(silent)}.".strip()
         try:
             outcome = self.baselines.conclude(self._board(), complete=not silent and all(self.passed.values()))
             report = self._report(partial, outcome)
             self.summary = report.lines()
-            report.write(self.report_dir)
+            self.summary += report.write(self.report_dir)
         except OSError as error:
             self.summary.append(f"Cannot write the report: {first_line(error)}. The results so far are in the store.")
             return False
-        self.summary.append(f"Report: {self.report_dir / 'index.html'}")
         return not (silent or outcome.failed)
 
     def _report(self, partial: str, outcome: Outcome) -> Report:
-        return Report(self._board(), [self.plan.store], partial, outcome)
+        return Report(self._board(), [self.plan.store], partial, outcome, Options(self.config.option).publish_images)
 
     def _board(self) -> Leaderboard:
         plan, records = self.plan, self.records.load() + self.books.unsaved

@@ -2,33 +2,61 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
+
 from cloakbench.analysis.labels import comparison
-from cloakbench.analysis.leaderboard import Leaderboard, Row
+from cloakbench.analysis.results import Results
+from cloakbench.analysis.standings import Standings
 from cloakbench.catalog import METRICS
+from cloakbench.report import words
 
 
-def shown(row: Row, metric: str) -> str:
-    if metric in row.means:
-        return f"{row.means[metric]:.{METRICS[metric].decimals}f}"
-    return "not measured" if row.applies(metric) and not row.problems else "-"
-
-
-def lines(board: Leaderboard) -> Iterator[str]:
-    for table in board.tables:
-        order = f"lower {table.primary} is stronger" if any(map(table.rank, table.rows)) else "not ranked"
-        yield f"{table.dataset}, budget {table.budget}: n = {len(table.cohort.subjects)}; {order}"
-        grid = [["", "", *table.metrics, ""]] + [
-            [str(table.rank(row) or ""), row.cell.method, *(shown(row, metric) for metric in table.metrics), row.status]
-            for row in table.methods + table.controls
-        ]
-        widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-        for line in grid:
-            aligns = [">", "<", *">" * len(table.metrics), "<"]
-            yield "  ".join(f"{text:{a}{w}}" for text, a, w in zip(line, aligns, widths, strict=True)).rstrip()
-        yield from filter(None, [table.doubt])
-        yield ""
+def lines(results: Results) -> Iterator[str]:
+    board = results.board
+    for standings in results.standings:
+        yield from _standings(standings)
     yield from dict.fromkeys(f"{row.title}: {row.qualifier}." for row in board.rows if row.qualifier)
     yield from (f"{metric}: {sets}." for metric in board.metrics if (sets := comparison(metric, board.setup)))
+    found = (s.estimate(name, metric) for s in results.standings for name in s.compared for metric in s.metrics)
+    if any(estimate and estimate.at_limit for estimate in found):
+        yield words.AT_LIMIT
     yield from board.notes
     for metric, reason in board.not_measured.items():
         yield f"{metric} was not measured. {reason}"
+
+
+def _standings(standings: Standings) -> Iterator[str]:
+    ranking, primary = standings.ranking, standings.primary
+    order = f"{METRICS[primary].better} {primary} is stronger" if ranking else "not ranked"
+    yield f"{words.heading(standings)}: n = {len(standings.subjects)}; {order}"
+    grid = [["", "", *standings.metrics, ""]]
+    for entry in standings.entries:
+        scores = (words.shown(standings, entry, metric) for metric in standings.metrics)
+        noise = ranking.against_noise(entry.method).replace("separated", "separated from noise") if ranking else ""
+        remarks = ", ".join(filter(None, [entry.status, noise]))
+        grid.append([str(standings.rank(entry.method) or ""), entry.method, *scores, remarks])
+    yield from _aligned(grid, [">", "<", *">" * len(standings.metrics), "<"])
+    if ranking and ranking.leaders:
+        yield f"Strongest: {words.leaders(ranking)}."
+    yield from filter(None, [*standings.left_out, standings.doubt])
+    yield ""
+
+
+def differences(table: pd.DataFrame) -> Iterator[str]:
+    for (dataset, budget), part in table.groupby(["dataset", "budget"]):
+        yield f"{dataset}, budget {budget}: each method minus {part.against.iloc[0]}; n = {part.subjects.iloc[0]}"
+        grid = [["", "", "difference", "95%", "Holm p", "detectable", ""]]
+        for row in part.itertuples():
+            numbers = [words.number(row.difference, row.metric, "+"), words.margin(row.margin, row.metric)]
+            detectable = words.margin(row.detectable, row.metric)
+            verdict = "separated" if row.separated else "not separated"
+            grid.append([row.metric, row.method, *numbers, f"{row.p_holm:.3f}", detectable, verdict])
+        yield from _aligned(grid, list("<<>>>><"))
+        yield ""
+    yield words.DETECTABLE
+
+
+def _aligned(grid: list[list[str]], aligns: list[str]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    for line in grid:
+        yield "  ".join(f"{text:{a}{w}}" for text, a, w in zip(line, aligns, widths, strict=True)).rstrip()

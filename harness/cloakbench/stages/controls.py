@@ -32,4 +32,6 @@ class Controls:
                         self.recorder.refuse_to_repeat(cell, subject)
                         generated = record.add(generate(subject))
                         record.add(self.scorer.generation(generated, subject))
+                        if name == "clean":
+                            record.add(self.scorer.training_set(subject))
                     self._done.add((name, subject.name))

@@ -15,7 +15,7 @@ from cloakbench.data.subject import PER_ROLE
 from cloakbench.stages.method import ConfiguredMethod
 from cloakbench.stages.pending import Pending, find_pending
 from cloakbench.stages.plan import Plan
-from cloakbench.stages.priors import Request
+from cloakbench.stages.priors import Request, victim_class_images
 from cloakbench.stages.worker import Worker
 
 if TYPE_CHECKING:
@@ -64,9 +64,7 @@ def _class_images(plan: Plan, pending: Pending) -> list[Request]:
     settings = plan.settings
     methods = (ConfiguredMethod(cell.method, cell.dataset, settings) for cell in pending.protect)
     requests = [request for method in methods if (request := method.class_images)]
-    requests += [
-        Request("victim", c.dataset, settings.dataset[c.dataset].class_prompt, settings.train) for c in pending.train
-    ]
+    requests += [victim_class_images(settings, cell.dataset) for cell in pending.train]
     return list({request.key: request for request in requests}.values())
 
 

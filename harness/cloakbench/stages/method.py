@@ -42,6 +42,10 @@ class ConfiguredMethod:
         _ = self.settings
 
     @property
+    def family(self) -> str:
+        return self.run_settings.family(self.dataset)
+
+    @property
     def trains(self) -> bool:
         return "train" in self.table
 
@@ -51,14 +55,14 @@ class ConfiguredMethod:
         prompts = self.run_settings.dataset[self.dataset]
         if not self.trains:
             return {"attack_prompt": prompts.attack_prompt}
-        own = self.table["prompts"].get(self.dataset, {})
+        own = self.table["prompts"].get(self.family, {}) | self.table["prompts"].get(self.dataset, {})
         return {"instance_prompt": prompts.instance_prompt, "class_prompt": prompts.class_prompt} | own
 
     @property
     def class_images(self) -> Request | None:
         if not self.trains:
             return None
-        return Request("surrogate", self.dataset, self.prompts["class_prompt"], self.settings.train)
+        return Request("surrogate", self.family, self.prompts["class_prompt"], self.settings.train)
 
     def task(self, subject: str, images: dict[str, Pixels], budget: int, model: "Model", scratch: Path) -> "Task":
         """Without support or class images. The images' names choose their draws."""
@@ -74,7 +78,7 @@ class ConfiguredMethod:
             budget=budget,
             model=model,
             prompts=Prompts(**dataset_prompts | self.prompts),
-            draws=Draws(settings.seed, self.dataset, subject, "attack").of(images),
+            draws=Draws(settings.seed, self.family, subject, "attack").of(images),
             scratch=Scratch(scratch),
             micro_batch=settings.micro_batch,
         )

@@ -30,6 +30,10 @@ class Request(NamedTuple):
         return *self[:3], train.class_images, train.class_steps, train.class_guidance, train.class_precision
 
 
+def victim_class_images(settings: Settings, dataset: str) -> Request:
+    return Request("victim", settings.family(dataset), settings.dataset[dataset].class_prompt, settings.train)
+
+
 @dataclass
 class Priors:
     """Makes them once for all subjects and workers, and encodes them once per worker."""

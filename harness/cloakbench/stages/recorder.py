@@ -59,6 +59,7 @@ class OpenRecord:
     def add(self, output: Output) -> Output:
         self.record.images |= output.images
         self.record.perturbation = output.perturbation or self.record.perturbation
+        self.record.training_set |= output.training_set
         self.record.scores |= output.scores
         self.record.seconds = dict(Counter(self.record.seconds) + Counter(output.seconds))
         self.reused.update(() if output.fresh else output.seconds)

@@ -2,9 +2,11 @@
 
 import math
 from functools import partial
+from itertools import combinations
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from cloakbench.catalog import METRICS
+from cloakbench.catalog import CONSISTENCY, METRICS, QUALITY
 from cloakbench.errors import BrokenRun
 from cloakbench.stages.plan import Subject
 from cloakbench.stages.worker import Output, Worker
@@ -30,6 +32,19 @@ class Scorer:
 
     def generation(self, generated: Output, subject: Subject) -> Output:
         return self._score(self.metrics(subject, generation=True), generated.images["generated"], subject)
+
+    def training_set(self, subject: Subject) -> Output:
+        """The traits of the images to protect, by those of the run's metrics that can tell."""
+
+        def between_pairs(metric: str) -> Entry:
+            measure, pairs = self.measure(metric, subject), combinations(self.cache.get(subject.originals), 2)
+            return Entry(value=fmean(measure(a[None], b[None]) for a, b in pairs))
+
+        traits = {name: self.entry(name, subject.originals, subject) for name in QUALITY if name in self._weights}
+        for name in filter(self._weights.__contains__, CONSISTENCY):
+            inputs = [name, "pairs", subject.originals, self._weights[name], self._arguments(name, subject)]
+            traits[name] = self.cache.once("score", metric_code(name), inputs, partial(between_pairs, name))
+        return Output({}, fresh=False, training_set={name: entry.value for name, entry in traits.items()})
 
     def metrics(self, subject: Subject, *, generation: bool) -> list[str]:
         measurable = (name for name in self.settings.metrics_of(subject.dataset) if name in self._weights)

@@ -19,7 +19,7 @@ class Surrogate:
         originals = cache.get(subject.originals)
         support = subject.support if settings.catalog_entry(name).needs_support else None
         what = [base, method.table, method.prompts, budget]
-        on = [subject.dataset, subject.name, subject.originals, support, settings.seed, worker.plan.model]
+        on = [method.family, subject.name, subject.originals, support, settings.seed, worker.plan.model]
         code, inputs = protect_code(base), [what, on]
 
         def compute() -> Entry:

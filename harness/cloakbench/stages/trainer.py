@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from cloakbench.data.images import Pixels
 from cloakbench.stages.plan import Subject
-from cloakbench.stages.priors import Request
+from cloakbench.stages.priors import victim_class_images
 from cloakbench.stages.worker import Output, Worker
 from cloakbench.store.cache import Entry
 from cloakbench.store.code import personalize_code
@@ -44,7 +44,8 @@ class Trainer:
             return entry
 
         training = training_images and [training_images, settings.train.model_dump(), prompts.class_prompt]
-        sampling = [subject.dataset, subject.name, prompts.instance_prompt, settings.sample.model_dump()]
+        family = settings.family(subject.dataset)
+        sampling = [family, subject.name, prompts.instance_prompt, settings.sample.model_dump()]
         entry = self.cache.once("generate", personalize_code(), [training, sampling, self._inputs], compute)
         assert entry.images
         return Output(entry.seconds, entry.fresh, images={"generated": entry.images})
@@ -55,7 +56,7 @@ class Trainer:
         from cloakbench.personalize.dreambooth import dreambooth, encode_all
 
         settings, prompts, base = self.settings, self.settings.dataset[subject.dataset], self._base()
-        prior = self.worker.priors.get(Request("victim", subject.dataset, prompts.class_prompt, settings.train))
+        prior = self.worker.priors.get(victim_class_images(settings, subject.dataset))
         with self.worker.timing("train", seconds):
             instances, tuned = encode_all(base, to_tensor(self.cache.get(images)), settings.micro_batch), base.copy()
             dreambooth(
@@ -92,4 +93,4 @@ class Trainer:
     def _draws(self, subject: Subject, stage: str) -> "Draws":
         from cloakbench.diffusion.draws import Draws
 
-        return Draws(self.settings.seed, subject.dataset, subject.name, stage)
+        return Draws(self.settings.seed, self.settings.family(subject.dataset), subject.name, stage)

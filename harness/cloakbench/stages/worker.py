@@ -34,6 +34,7 @@ class Output:
     fresh: bool  # the seconds were spent in this run
     images: dict[str, str] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
+    training_set: dict[str, float] = field(default_factory=dict)
     perturbation: str | None = None
 
 

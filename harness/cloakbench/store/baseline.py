@@ -17,7 +17,7 @@ FORMAT = 1
 
 def _readable(sample: str) -> str:
     try:
-        if unpack(sample):
+        if len(unpack(sample)) >= 16:
             return sample
     except zlib.error:
         pass

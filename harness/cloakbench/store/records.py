@@ -22,6 +22,9 @@ class Cohort(BaseModel, frozen=True):
     prompts: dict[str, str]
     drawn: bool  # by the project, so that its pictures may be published
     faces: bool  # so that the face metrics apply
+    family: str  # the dataset that it is a variant of, or else its own name
+    selection: str = "first"  # how the images to protect were chosen
+    pool: int | None = None  # and from how many
 
 
 class Record(BaseModel):
@@ -35,11 +38,12 @@ class Record(BaseModel):
     method_settings: dict[str, Any]
     subject: str
 
-    code: str
+    code: str | None  # None for results from elsewhere
     versions: dict[str, str]
     images: dict[str, str] = {}  # digests of the original, reference, protected and generated images
     perturbation: str | None = None  # a fixed sample of its values
     scores: dict[str, float] = {}
+    training_set: dict[str, float] = {}  # of the clean control: its images' consistency and quality, by metric
     not_measured: dict[str, str] = {}  # why, by metric
     note: str | None = None  # what readers must know of these scores
     seconds: dict[str, float] = {}  # by stage, from when it was computed
@@ -57,7 +61,10 @@ class Records:
         old = _read(self._file(new))
         same_images = old and all(old.images.get(role, digest) == digest for role, digest in new.images.items())
         if old and same_images and not (old.failure or new.failure) and old.scores.keys() - new.scores.keys():
-            kept = {field: getattr(old, field) | getattr(new, field) for field in ("images", "scores", "seconds")}
+            kept = {
+                field: getattr(old, field) | getattr(new, field)
+                for field in ("images", "scores", "seconds", "training_set")
+            }
             kept["note"] = new.note or old.note
             new = new.model_copy(update=kept | {"code": old.code})  # the record is as old as its oldest score
         write_atomically(self._file(new), new.model_dump_json(indent=1).encode(), durable=True)

@@ -23,7 +23,7 @@ def run_lock(run_folder: Path) -> FileLock:
 
 def sizes(store: Path) -> dict[str, tuple[int, int]]:
     """Files and bytes, by folder."""
-    folders = [store / "records", *sorted((store / "cache").glob("*")), store / "jobs"]
+    folders = [store / "records", *sorted((store / "cache").glob("*")), store / "gallery", store / "jobs"]
     files = {folder: [file for file in folder.rglob("*") if file.is_file()] for folder in folders if folder.is_dir()}
     return {
         folder.relative_to(store).as_posix(): (len(found), sum(file.stat().st_size for file in found))
@@ -40,7 +40,7 @@ def prune(store: Path, *, everything: bool) -> None:
         except Timeout:
             raise InputError(f"A run is using {store}. Prune it when that has ended.") from None
     cache = Cache(store).root
-    for path in [cache] if everything else list(_spare(store, cache)):
+    for path in [cache, store / "gallery"] if everything else list(_spare(store, cache)):
         if path.is_dir():
             shutil.rmtree(path)
         else:

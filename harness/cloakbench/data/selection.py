@@ -1,0 +1,27 @@
+"""Choosing the images to protect from a pool, by how alike they are pixel for pixel."""
+
+from itertools import combinations
+from typing import Literal
+
+import numpy as np
+
+from cloakbench.data.images import Pixels
+
+Selection = Literal["first", "consistent", "diverse", "mixed"]
+
+
+def select(pool: Pixels, count: int, selection: Selection) -> Pixels:
+    """In the pool's order. Of equally good choices, the first is taken."""
+    if selection == "first":
+        return pool[:count]
+    # From integers, so that every machine chooses alike.
+    distance = np.sqrt([[np.square(a.astype(np.int32) - b).sum(dtype=np.int64) for b in pool] for a in pool])
+    if selection == "mixed":
+        pair = min(combinations(range(len(pool)), 2), key=lambda pair: distance[pair])
+        others = sorted(
+            set(range(len(pool))) - set(pair), key=lambda index: (-distance[index, list(pair)].sum(), index)
+        )
+        return pool[sorted([*pair, *others[: count - 2]])]
+    groups = np.array(list(combinations(range(len(pool)), count)))
+    spread = sum(distance[groups[:, i], groups[:, j]] for i, j in combinations(range(count), 2))
+    return pool[groups[np.argmin(spread) if selection == "consistent" else np.argmax(spread)]]

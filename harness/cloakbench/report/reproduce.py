@@ -1,0 +1,64 @@
+"""The command that gives a leaderboard's results again. It is worked out from the records, so it holds no path."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+from cloakbench.analysis.leaderboard import Leaderboard
+from cloakbench.catalog import CONTROLS, METRICS
+from cloakbench.config.load import load_preset, preset_names
+from cloakbench.config.methods import base_of
+from cloakbench.config.tables import differences, flatten
+
+
+def command(board: Leaderboard) -> str | None:
+    """None for results that were made elsewhere."""
+    if board.preset not in preset_names():
+        return None
+    preset, cells = load_preset(board.preset), [row.cell for row in board.rows if row.cell.method not in CONTROLS]
+    cohorts = {name: board.view.cohorts[name] for name in board.datasets}
+    selection = {key: sorted({getattr(cell, key) for cell in cells}) for key in ("method", "dataset", "budget")}
+    options = [["--preset", board.preset], *([f"--{key}", ",".join(map(str, v))] for key, v in selection.items())]
+    counts = {len(cohort.subjects) for cohort in cohorts.values()}
+    options.append(["--subjects", str(max(counts, default=1))])
+    measured = [name for name in board.metrics if any(name in row.scores for row in board.rows)] or board.metrics
+    options.append(["--metrics", ",".join(measured)])
+    if not any(METRICS[name].kind == "generation" for name in measured):
+        options.append(["--until", "protect"])
+
+    usual = flatten(preset.shared)
+    actual = flatten({key: board.setup[key] for key in preset.shared if key in board.setup})
+    if len(counts) > 1:
+        actual["allow_fewer_subjects"] = True
+    for name in selection["method"]:
+        settings = board.view.methods[name]
+        usual |= flatten(preset.method.get(name) or preset.method.get(base_of(name, settings), {}), f"method.{name}.")
+        actual |= flatten(settings, f"method.{name}.")
+    # A variant inherits what the command says of its method, so it has to say all its own settings.
+    usual = {key: value for key, value in usual.items() if not _is_of_variant(key, board)}
+    for name, cohort in cohorts.items():
+        if known := preset.dataset.get(name):
+            usual |= flatten(known.prompts | {"faces": known.faces, "selection": "first"}, f"dataset.{name}.")
+        own: dict[str, Any] = {"faces": cohort.faces, "selection": cohort.selection, "pool": cohort.pool}
+        own["variant_of"] = cohort.family if cohort.family != name else None
+        actual |= flatten(cohort.prompts | own, f"dataset.{name}.")
+        if not cohort.drawn:
+            options.append(["--data", f"{name}=DIR"])
+    options += _model(board.setup["model"], Path(preset.model.source))
+    changed = {key: new for key, (_, new) in differences(usual, actual).items() if new is not None}
+    options += [["--set", f"{key}={json.dumps(value, ensure_ascii=False)}"] for key, value in changed.items()]
+    return " \\\n  ".join(["cloakbench run", *map(shlex.join, options)])
+
+
+def _is_of_variant(key: str, board: Leaderboard) -> bool:
+    section, _, rest = key.partition(".")
+    return section == "method" and "variant_of" in board.view.methods[rest.partition(".")[0]]
+
+
+def _model(model: dict[str, Any], presets_own: Path) -> list[list[str]]:
+    if model.get("revision"):
+        return [[f"--model={model['name']}"], ["--set", f'model.revision="{model["revision"]}"']]
+    if model["name"] == presets_own.name and presets_own.is_absolute():
+        return []
+    return [[f"--model=PATH_TO/{model['name']}"], ["--set", f"model.prediction={model.get('prediction')}"]]
