@@ -124,7 +124,7 @@ def test_an_unknown_method_to_compare_with_is_refused(records, board):
 
 def test_one_subject_or_none_still_makes_a_report(records, board, cohort, tmp_path):
     one = records("mist", 0.1, cohort=cohort(1)) + records("noise", 0.1, cohort=cohort(1))
-    Report(board(one, selected=[Cell("advdm", "faces", 4)]), []).write(tmp_path)
+    Report(board(one, "", {"faces": cohort(1)}, [Cell("advdm", "faces", 4)]), []).write(tmp_path)
     assert "no result for anna" in (tmp_path / "index.html").read_text()
 
 

@@ -95,7 +95,7 @@ def _variants(board: Leaderboard, family: str, datasets: list[str], metric: str)
     for _, rows in sorted(cells.items()):
         # Paired by name and references, so that a variant of another folder has nothing in common.
         columns = {
-            name: {(r.subject, r.images.get("reference")): r.scores[metric] for r in row.records}
+            name: {(r.subject, r.images.get("reference", "")): r.scores[metric] for r in row.records}
             for name, row in rows.items()
         }
         if len(rows) > 1 and len(values := pd.DataFrame(columns).dropna()):
