@@ -6,6 +6,7 @@ from PIL import Image
 
 from cloakbench.cli import main
 from cloakbench.data.images import largest_change
+from cloakbench.protections import noise
 
 POCKET = "--preset pocket --method mist --set method.mist.steps=3"
 
@@ -78,3 +79,18 @@ def test_refusals_write_nothing(protect, tmp_path, capsys, command_line, extra_f
     assert protect(command_line) == 2
     assert message in capsys.readouterr().err
     assert set(tmp_path.rglob("*")) == before
+
+
+def test_an_interrupted_folder_resumes(protect, tmp_path, monkeypatch):
+    groups, original = [], noise.protect
+
+    def interrupted_once(task, settings):
+        groups.append(len(task.clean))
+        if len(groups) == 2:
+            raise KeyboardInterrupt
+        return original(task, settings)
+
+    monkeypatch.setattr(noise, "protect", interrupted_once)
+    assert [protect("in --preset pocket --method noise --budget 8 --out out") for _ in range(2)] == [130, 0]
+    assert groups == [4, 1, 1, 1]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["clean", "protected"]

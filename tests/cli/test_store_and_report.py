@@ -5,12 +5,15 @@ import sys
 
 import pytest
 
+from cloakbench.analysis.regression import summarize
 from cloakbench.catalog import Cell
 from cloakbench.cli import main
 from cloakbench.stages import Recorder, Scorer, Surrogate
 from cloakbench.stages.preflight import preflight
 from cloakbench.stages.progress import Progress
 from cloakbench.stages.worker import Worker
+from cloakbench.store.baseline import Baseline
+from cloakbench.store.records import all_records
 from cloakbench.store.upkeep import run_lock
 
 
@@ -36,7 +39,7 @@ def fill(settings_from, quick_config, tmp_path, monkeypatch):
 
 def test_pruning_drops_what_older_code_made_and_keeps_the_rest(fill, tmp_path, monkeypatch, capsys):
     with monkeypatch.context() as older:
-        older.setattr("cloakbench.stages.surrogate.protect_code", lambda method: "older")
+        older.setattr("cloakbench.stages.method.protect_code", lambda method: "older")
         older.setattr("cloakbench.protections.noise.protect", lambda task, settings: task.clean * 0.99)
         fill("s")
     fill("s")
@@ -90,6 +93,15 @@ def test_a_store_with_several_setups_needs_a_choice(fill, tmp_path, capsys, quic
         }
 
 
+def test_a_report_can_be_narrowed(fill, tmp_path, capsys):
+    for method in ("noise", "photoguard"):
+        fill("s", method=method)
+    assert main(["report", "s", "--method=Noise", "--budget=8/255"]) == 0
+    assert "photoguard" not in (tmp_path / "reports/pocket/results.csv").read_text()
+    assert main(["report", "s", "--budget=4"]) == 2
+    assert "Choose from: 8" in capsys.readouterr().err
+
+
 def test_records_of_a_newer_version_are_neither_misread_nor_overwritten(fill, tmp_path, capsys):
     fill("s")
     file = next(tmp_path.glob("s/records/*/*"))
@@ -105,7 +117,13 @@ def test_format_1_still_opens_whole_and_without_torch(root, tmp_path):
     """The samples were written by a real run, and are never regenerated."""
     samples = shutil.copytree(root / "tests/store/format-1", tmp_path / "samples")
     script = "import sys; from cloakbench.cli import main; sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"
-    command = ["report", samples, f"--report-dir={tmp_path}", f"--baseline={samples}/baseline.json"]
+    command = ["report", samples, f"--report-dir={tmp_path}"]
     output = subprocess.run([sys.executable, "-c", script, *command], check=True, capture_output=True, text=True).stdout
-    assert "baseline.json: 3 unchanged." in output
+    assert "older code" in output
+    records = all_records(samples)
+    for expected in Baseline.read(samples / "baseline.json").cells:
+        own = [record for record in records if record.cell == expected.cell]
+        assert summarize(own, list(expected.means)) == expected
+    # They say nothing about today's code.
+    assert main(["report", str(samples), f"--report-dir={tmp_path}", f"--baseline={samples}/baseline.json"]) == 1
     assert (tmp_path / "results.csv").read_text() == (samples / "results.csv").read_text()

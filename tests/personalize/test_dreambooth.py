@@ -1,3 +1,5 @@
+import gc
+import weakref
 from collections import Counter
 from itertools import islice
 
@@ -123,3 +125,13 @@ def test_the_shared_model_cannot_be_trained(model, pocket, face):
     images = model.encode(to_tensor(face.protect))
     with pytest.raises(BrokenRun, match="must not be trained"):
         dreambooth(model, images, images, pocket.dataset["faces"], pocket.train, draws())
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_trained_model_is_freed_without_a_garbage_collection(train, precision):
+    gc.disable()
+    try:
+        weight = weakref.ref(train(precision=precision).unet.conv_in.weight)
+        assert weight() is None
+    finally:
+        gc.enable()

@@ -11,8 +11,8 @@ advdm.objective = lambda *given: lambda x, draws, loss=objective(*given): -loss(
 """
 
 WRONG_CONTROL = """
-from cloakbench.stages import Trainer
-Trainer.clean = lambda self, subject: self.untuned(subject.model_copy(update={"name": "another"}))
+from cloakbench.stages import Trainer, worker
+Trainer.clean = lambda self, subject: worker.Output({}, True, images={"generated": subject.references})
 """
 
 

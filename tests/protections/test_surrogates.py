@@ -154,7 +154,9 @@ def test_metacloak_starts_every_visit_from_its_snapshot(task, protect, calls, mo
     protect("metacloak", fresh := task(), pool_steps=4, snapshot_every=2, passes=2, rounds=2, steps=1)
     assert outline(calls) == " ".join(["train3", *["step train2 step train2"] * 6])
     pool, starts = calls[0], [call.before for call in calls[1::4]]
-    assert sorted(file.name for file in fresh.scratch.folder.glob("snapshot*")) == [f"snapshot {n}" for n in (0, 1, 3)]
+    assert sorted(file.name for file in fresh.scratch.snapshots.folder.glob("snapshot*")) == [
+        f"snapshot {n}" for n in (0, 1, 3)
+    ]
     assert torch.equal(starts[0], weights_of(model.unet, model.text_encoder))
     assert not any(torch.equal(starts[1], other) for other in (starts[0], starts[2]))
     assert torch.equal(starts[2], pool.after)

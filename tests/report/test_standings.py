@@ -86,11 +86,21 @@ def test_a_metric_at_its_limit_is_flagged(records, board, liqe, flagged):
     assert words.shown(standings, standings.entries[0], "liqe").endswith("†") is flagged
 
 
-def test_a_metric_that_one_subject_lacks_is_not_averaged_over_the_rest(records, board):
-    result = board(records("mist", 0.1) + records("mist", 0.1, 0.1, scores={"psnr": 30.0})[1:])
-    assert ranks(result) == [("mist", None, "")]
-    assert set(result.long().metric) == {"psnr"}
-    assert list(result.not_measured) == ["dino_sim", "lpips"]
+@pytest.mark.parametrize(
+    "earlier", [{"scores": {"psnr": 30.0}}, {"code": "before"}], ids=["protect only", "other code"]
+)
+def test_a_subject_that_only_an_earlier_run_recorded_is_unfinished(records, board, cohort, earlier):
+    cells = records("mist", 0.9, 0.9, 0.9, **earlier)[2:] + records("mist", 0.1, 0.1, cohort=cohort(3))
+    result = board(cells + records("advdm", 0.2, 0.2, 0.2))
+    assert ranks(result) == [("mist", 1, "unfinished"), ("advdm", 2, "")]
+    assert only(result).entries[0].problems == ["other code or fewer metrics for s2"]
+    assert set(result.long().method) == {"advdm"}
+
+
+def test_a_budget_tried_with_one_method_does_not_crowd_the_others_out_of_the_average(records, board):
+    cells = [r for name in ("advdm", "mist") for budget in (4, 8) for r in records(name, 0.1, 0.2, budget=budget)]
+    average = Results(board(cells + records("mist", 0.5, 0.5, budget=2))).averages["faces"]
+    assert (average.budgets, list(average.compared)) == ([4, 8], ["advdm", "mist"])
 
 
 def test_other_subjects_or_method_settings_do_not_mix(records, board, cohort):

@@ -186,19 +186,25 @@ def test_other_support_images_recompute_only_the_methods_that_use_them(stages, p
     assert stages(f"{options} --method metacloak").subject.support is None
 
 
-def test_an_interrupted_metacloak_resumes_to_the_same_result_and_leaves_no_snapshots(stages, monkeypatch, tmp_path):
+@pytest.mark.parametrize(("fault", "snapshots_left"), [(KeyboardInterrupt, 2), (MemoryError, 0)])
+def test_an_interrupted_metacloak_resumes_to_the_same_result(stages, monkeypatch, tmp_path, fault, snapshots_left):
     whole, visits, original = stages(store="other").protect("metacloak", 8), [], metacloak.visit
 
     def visit(task, settings, number, *rest):
         visits.append(number)
         if visits == [0, 1]:
-            raise KeyboardInterrupt
+            raise fault
         return original(task, settings, number, *rest)
 
     monkeypatch.setattr(metacloak, "visit", visit)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(fault):
         stages().protect("metacloak", 8)
-    assert stages().protect("metacloak", 8).images == whole.images
+    snapshots = list(tmp_path.glob("store/cache/scratch/*/*/snapshots/*"))
+    assert len(snapshots) == snapshots_left
+    for file in snapshots:
+        file.write_bytes(file.read_bytes()[:-9])
+    resumed = stages().protect("metacloak", 8)
+    assert (resumed.images, resumed.seconds) == (whole.images, {})
     assert visits == [0, 1, 1]
     assert not list(tmp_path.glob("store/cache/scratch/*/*"))
 
@@ -237,9 +243,18 @@ def test_a_run_that_measures_less_keeps_the_other_scores(stages):
     assert set(record.scores) == {"psnr", "ssim"}
 
     # After an upgrade too, but marked until everything has been measured again.
-    for scores, made_by in (({"psnr": 1}, record.code), ({"psnr": 1, "ssim": 1}, "newer")):
+    for scores, older in (({"psnr": 1}, ["ssim"]), ({"psnr": 2}, ["ssim"]), ({"psnr": 1, "ssim": 1}, [])):
         run.records.save(record.model_copy(update={"code": "newer", "scores": scores}))
-        assert [(saved.scores, saved.code) for saved in run.records.load()] == [(record.scores | scores, made_by)]
+        assert [(saved.scores, saved.older_scores) for saved in run.records.load()] == [(record.scores | scores, older)]
+
+
+def test_a_failure_is_the_newest_record_but_does_not_destroy_the_last_scores(stages):
+    run = stages()
+    for fails, expected in ((False, [None]), (True, [None, "no luck"]), (False, [None])):
+        with run.recorder.record(Cell("noise", "faces", 8), run.subject):
+            if fails:
+                raise BrokenRun("no luck")
+        assert [record.failure for record in run.records.load()] == expected
 
 
 def test_a_non_finite_score_fails(stages, monkeypatch):
@@ -291,7 +306,7 @@ def test_identical_images_from_new_code_reuse_the_later_stages(stages, monkeypat
         return [output.fresh for output in (protected, *later)]
 
     assert fresh() == [True, True, True]
-    monkeypatch.setattr("cloakbench.stages.surrogate.protect_code", lambda method: "edited")
+    monkeypatch.setattr("cloakbench.stages.method.protect_code", lambda method: "edited")
     assert fresh() == [True, False, False]
 
 

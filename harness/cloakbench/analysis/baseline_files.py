@@ -57,7 +57,7 @@ class BaselineFiles:
             return outcome
         if not complete or outcome.failed:
             outcome.failed = True
-            outcome.lines.append(f"{file.name} was not written, as not every cell passed.")
+            outcome.lines.append(f"{file.name} was not written, as not every cell has passed under this code.")
         elif self.calibrate and self.baseline:
             baselines.widened(self.baseline, results).write(file)
             outcome.lines.append(f"{file.name} now tolerates three times its differences from this repeat.")
@@ -71,7 +71,7 @@ class BaselineFiles:
         counts = {
             "moved": len(moved),
             "unchanged": len(finished) - len(moved),
-            "without a result": len(self.scope.metrics) - len(finished),
+            "without a result from this code": len(self.scope.metrics) - len(finished),
             "not selected": len(baseline.cells) - len(self.scope.metrics),
         }
         return f"Against the baseline {file.name}: {', '.join(f'{n} {what}' for what, n in counts.items() if n)}."

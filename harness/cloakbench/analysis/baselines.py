@@ -96,8 +96,8 @@ def kept_on_saving(file: Path, scope: Scope, methods: Collection[str]) -> Baseli
 
 
 def results_of(board: Leaderboard, scope: Scope) -> dict[Cell, Expected]:
-    """Of the cells that have all their subjects."""
-    finished = (row for row in board.rows if row.cell in scope.metrics and not row.problems)
+    """Of the cells that have all their subjects, from today's code: older records say nothing about it."""
+    finished = (row for row in board.rows if row.cell in scope.metrics and not row.status)
     return {row.cell: summarize(row.records, scope.metrics[row.cell]) for row in finished}
 
 

@@ -45,27 +45,41 @@ class Row:
         return [f"{record.subject}: {record.failure}" for record in self.records if record.failure]
 
     @cached_property
+    def finished(self) -> list[Record]:
+        """An interrupted run leaves some subjects with an earlier run's record: of other code, or of fewer metrics."""
+        sound = [record for record in self.records if not record.failure]
+        code = max(sound, key=lambda record: record.time).code if sound else None
+        current = [record for record in sound if record.code == code]
+        measured = {name for record in current for name in record.scores} & set(self.metrics)
+        return [record for record in current if measured <= record.scores.keys()]
+
+    @cached_property
     def problems(self) -> list[str]:
         """Why the cell is not complete."""
         recorded = {record.subject for record in self.records}
-        missing = [name for name in self.cohort.subjects if name not in recorded]
-        return self.failures + ([f"no result for {labels.some(missing)}"] if missing else [])
+        settled = {record.subject for record in self.finished} | {r.subject for r in self.records if r.failure}
+        lacking = {
+            "no result for {}": [name for name in self.cohort.subjects if name not in recorded],
+            "other code or fewer metrics for {}": sorted(recorded - settled),
+        }
+        return self.failures + [text.format(labels.some(names)) for text, names in lacking.items() if names]
 
     @cached_property
     def status(self) -> str:
         if self.problems:
             return "failed" if self.failures else "unfinished"
-        codes = {record.code for record in self.records} - {None}
-        return "older code" if codes and codes != {cell_code(base_of(self.cell.method, self.settings))} else ""
+        code = self.records[0].code
+        kept = any(name in self.metrics for record in self.records for name in record.older_scores)
+        return "older code" if code and (kept or code != cell_code(base_of(self.cell.method, self.settings))) else ""
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        """Its recorded subjects, by the metrics that all of them have.
+        """Its finished subjects by their metrics.
 
         None for a failed cell: what makes a method fail on a subject may also be what makes it look strong on others.
         """
-        records = [] if self.failures else self.records
-        metrics = [name for name in self.metrics if records and all(name in record.scores for record in records)]
+        records = [] if self.failures else self.finished
+        metrics = [name for name in self.metrics if records and name in records[0].scores]
         rows = [[record.scores[name] for name in metrics] for record in records]
         return pd.DataFrame(rows, [record.subject for record in records], metrics, dtype=float)
 
@@ -122,7 +136,7 @@ class Leaderboard:
         for row in self.rows:
             for metric in filter(row.applies, set(row.metrics) - set(row.scores.columns)):
                 left_out = "The run that made those cells did not ask for it. Run them again."
-                lacking = (record for record in row.records if metric not in record.scores and not row.failures)
+                lacking = (record for record in row.finished if metric not in record.scores and not row.failures)
                 reasons |= {(record.time, metric): record.not_measured.get(metric, left_out) for record in lacking}
         newest = {metric: reason for (_, metric), reason in sorted(reasons.items())}
         return {metric: newest[metric] for metric in self.metrics if metric in newest}

@@ -23,10 +23,7 @@ class Results:
     @cached_property
     def averages(self) -> dict[str, Standings]:
         """Pooling hides reversals, so these belong in the study's tables and nowhere else."""
-        return {
-            dataset: standings.averaged(self.board, dataset) if len(budgets) > 1 else budgets[0]
-            for dataset, budgets in self.by_dataset.items()
-        }
+        return {dataset: standings.averaged(self.board, budgets) for dataset, budgets in self.by_dataset.items()}
 
     @cached_property
     def tradeoffs(self) -> dict[str, tradeoff.Tradeoff]:
@@ -42,7 +39,11 @@ class Results:
 
     @cached_property
     def variances(self) -> dict[str, samples.Variance]:
-        return {name: found for name, budgets in self.by_dataset.items() if (found := samples.variance(budgets))}
+        return {
+            name: found
+            for name, budgets in self.by_dataset.items()
+            if (found := samples.variance(standings.usual_budgets(budgets)))
+        }
 
     @cached_property
     def variants(self) -> list[samples.Variants]:

@@ -24,7 +24,7 @@ class Correlations:
 
 def training_sets(clean: Row) -> pd.DataFrame:
     """Subjects by the traits that all of them have."""
-    traits = {record.subject: record.training_set for record in clean.records if not clean.failures}
+    traits = {record.subject: record.training_set for record in clean.finished if not clean.failures}
     return (
         pd.DataFrame.from_dict(traits, orient="index")
         .reindex(clean.scores.index, columns=[*CONSISTENCY, *QUALITY])
@@ -95,7 +95,7 @@ def _variants(board: Leaderboard, family: str, datasets: list[str], metric: str)
     for _, rows in sorted(cells.items()):
         # Paired by name and references, so that a variant of another folder has nothing in common.
         columns = {
-            name: {(r.subject, r.images.get("reference", "")): r.scores[metric] for r in row.records}
+            name: {(r.subject, r.images.get("reference", "")): r.scores[metric] for r in row.finished}
             for name, row in rows.items()
         }
         if len(rows) > 1 and len(values := pd.DataFrame(columns).dropna()):

@@ -169,9 +169,16 @@ def by_budget(board: Leaderboard, dataset: str) -> list[Standings]:
     return [_standings(board, dataset, [budget]) for budget in budgets]
 
 
-def averaged(board: Leaderboard, dataset: str) -> Standings:
+def usual_budgets(budgets: list[Standings]) -> list[Standings]:
+    """Without those that were only tried with a few methods, which would otherwise crowd the others out of a mean."""
+    counts = [sum(not entry.is_control for entry in standings.everyone) for standings in budgets]
+    return [standings for standings, count in zip(budgets, counts, strict=True) if 2 * count > max(counts)]
+
+
+def averaged(board: Leaderboard, budgets: list[Standings]) -> Standings:
     """Each subject's budgets are averaged first."""
-    return _standings(board, dataset, [standings.budgets[0] for standings in by_budget(board, dataset)])
+    usual = usual_budgets(budgets)
+    return _standings(board, usual[0].dataset, [s.budgets[0] for s in usual]) if len(usual) > 1 else usual[0]
 
 
 def _standings(board: Leaderboard, dataset: str, budgets: list[int]) -> Standings:

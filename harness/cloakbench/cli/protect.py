@@ -1,8 +1,8 @@
 """`cloakbench protect`: protect a folder of pictures."""
 
+import shutil
 from collections import defaultdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -49,19 +49,21 @@ def protect_folder(folder: Path, out: Path, support_folder: Path | None, options
         print(f"Skipping {len(skipped)} files that are not images, such as {name_of(skipped[0])}.")
 
     progress, done = Progress(lambda line: print(line, flush=True)), 0
-    # Not in the system's folder, which may be in memory: snapshots take gigabytes.
-    with TemporaryDirectory(dir=out, prefix=".cloakbench-") as temporary:
-        priors = Priors(settings, Cache(Path(temporary)), progress, lambda: model, model_key=None)
-        for group in _groups(outputs):
-            images = {name_of(outputs[file]): load_image(file, settings.size) for file in group}
-            subject = "/".join(name_of(Path(part)) for part in outputs[group[0]].parent.parts)
-            helpers = np.stack(list(images.values())) if support is None else support
-            with priors.cache.scratch("", done) as scratch:
-                protected = method.protect(subject, images, helpers, budget, priors, scratch)
-            for file, original, image in zip(group, images.values(), protected, strict=True):
-                _save(original, image, budget, out, outputs[file])
-            done += len(group)
-            progress.say(f"{done}/{len(outputs)} images")
+    # What is done so far, so that the same command resumes.
+    cache = Cache(unfinished := out / ".cloakbench-unfinished")
+    model_key = [[cache.file_hash(file) for file in checkpoint.files], checkpoint.prediction, device.partition(":")[0]]
+    priors = Priors(settings, cache, progress, lambda: model, model_key)
+    for group in _groups(outputs):
+        images = {name_of(outputs[file]): load_image(file, settings.size) for file in group}
+        subject = "/".join(name_of(Path(part)) for part in outputs[group[0]].parent.parts)
+        helpers = np.stack(list(images.values())) if support is None else support
+        digest = method.protect(subject, images, helpers, budget, priors).images
+        assert digest
+        for file, original, image in zip(group, images.values(), cache.get(digest), strict=True):
+            _save(original, image, budget, out, outputs[file])
+        done += len(group)
+        progress.say(f"{done}/{len(outputs)} images")
+    shutil.rmtree(unfinished, ignore_errors=True)
     print(f"Wrote {out / 'protected'}, and the unprotected crops to {out / 'clean'}.")
     if settings.caveat:
         print(f"{settings.caveat} These images are protected against {checkpoint.name} only.")

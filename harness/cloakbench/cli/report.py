@@ -9,17 +9,21 @@ from cloakbench.analysis.leaderboard import Leaderboard
 from cloakbench.analysis.merge import Setup, merged, one_setup, require_agreement, setup_id
 from cloakbench.analysis.study import read_runs
 from cloakbench.analysis.view import View
-from cloakbench.catalog import CONTROLS, METHODS, Cell
+from cloakbench.catalog import ALIASES, CONTROLS, METHODS, Cell
 from cloakbench.config.load import load_settings
-from cloakbench.config.options import EXPERIMENT_OPTIONS, Options
-from cloakbench.errors import InputError
+from cloakbench.config.options import EXPERIMENT_OPTIONS, Options, as_list
+from cloakbench.errors import InputError, unknown
 from cloakbench.report.write import Report
 from cloakbench.store.files import require_writable
+from cloakbench.store.records import Record
+
+FILTERS = ("dataset", "method", "budget")
 
 
 def report_stores(options: Options, stores: list[Path], setup: str | None, against: str | None) -> int:
     """Without settings, each dataset and method is shown as it was last run."""
-    settings = load_settings(options) if any(options.all(flag[2:]) for flag in EXPERIMENT_OPTIONS) else None
+    given = options.without(*FILTERS)
+    settings = load_settings(given) if any(given.all(flag[2:]) for flag in EXPERIMENT_OPTIONS) else None
 
     def wanted(candidate: Setup) -> bool:
         same_settings = settings is None or candidate | settings.shared == candidate
@@ -37,7 +41,25 @@ def report_stores(options: Options, stores: list[Path], setup: str | None, again
         print(
             f"Leaving out {hidden} records of other subjects or method settings; give a run's options to see its own."
         )
-    return write_report(options, Leaderboard.of(records[0].setup, records, view, ()), stores, None, against)
+    board = Leaderboard.of(records[0].setup, _filtered(list(filter(view.shows, records)), options), view, ())
+    return write_report(options, board, stores, None, against)
+
+
+def _filtered(records: list[Record], options: Options) -> list[Record]:
+    for name in FILTERS:
+        wanted = [ALIASES.get(item, item) for item in as_list(",".join(options.all(name)))]
+        wanted = [item.removesuffix("/255").lstrip("0") or "0" if name == "budget" else item for item in wanted]
+        known = {str(getattr(record.cell, name)) for record in records}
+        for item in set(wanted) - known:
+            raise unknown(f"{name} in these records:", item, known)
+        if wanted:
+            is_spared = [r.cell.method in CONTROLS and name != "dataset" for r in records]
+            records = [
+                r
+                for r, spared in zip(records, is_spared, strict=True)
+                if spared or str(getattr(r.cell, name)) in wanted
+            ]
+    return records
 
 
 def report_study(options: Options, file: Path, against: str | None) -> int:
@@ -67,7 +89,10 @@ def write_report(
     scope = Scope(board.setup, {row.cell.dataset: row.cohort for row in rows}, {c: m for c, m in metrics.items() if m})
     complete = not any(row.problems for row in rows)
     files = BaselineFiles(
-        options, scope, [*board.view.methods, *METHODS], is_passed_over=lambda cell: selected is not None
+        options,
+        scope,
+        [*board.view.methods, *METHODS],
+        lambda cell: selected is not None or any(map(options.all, FILTERS)),
     )
     report = Report(board, stores, "", files.conclude(board, complete=complete), options.publish_images, against)
     print("\n".join([*report.lines(), *report.write(folder)]))

@@ -23,7 +23,7 @@ from cloakbench.config.options import BASELINE_OPTIONS, Options, pair
 from cloakbench.config.schema import Settings
 from cloakbench.errors import InputError
 from cloakbench.stages.preflight import preflight, resolve_device
-from cloakbench.stages.start import baseline_files, introduction, write_manifests
+from cloakbench.stages.start import baseline_files, introduction, keep_manifests
 from cloakbench.store.files import make_store, require_writable
 
 SLURM_DEFAULTS = {"time": "720", "cpus-per-task": "4", "mem": "48G"}  # minutes; SD 2.1's weights pass through memory
@@ -47,7 +47,7 @@ def submit(options: Options, pytest_arguments: list[str], placement: Placement) 
     gpus = [] if placement.slurm else _local_gpus(settings)
     cells = _collect(options, pytest_arguments, settings)
     make_store(options.store)
-    require_writable(report_dir := options.report_dir(settings.preset), "--report-dir")
+    require_writable(options.report_dir(settings.preset), "--report-dir")
     print(f"Checking the data, metrics and model for {len(cells)} cells.", flush=True)
     # A login node has no GPU. This also downloads all that the shards need.
     plan = preflight(
@@ -56,7 +56,7 @@ def submit(options: Options, pytest_arguments: list[str], placement: Placement) 
     if placement.slurm and settings.device != "cpu":
         plan = plan.model_copy(update={"device": "cuda"})
     baseline_files(options, plan, cells)
-    write_manifests(plan, report_dir)
+    keep_manifests(plan)
     print("\n".join(introduction(plan)))
 
     subjects = max(len(dataset.subjects) for dataset in plan.datasets.values())

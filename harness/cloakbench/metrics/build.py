@@ -11,7 +11,7 @@ import skimage.data
 
 from cloakbench.catalog import METRICS
 from cloakbench.data.images import Pixels
-from cloakbench.errors import InputError, first_line
+from cloakbench.errors import InputError
 from cloakbench.metrics.measure import Measure
 from cloakbench.metrics.weights import WeightFile, advice, weights_of
 
@@ -50,7 +50,9 @@ def verify(metric: str, files: list[Path]) -> None:
         known = {weight: weight.known_answer for weight in weights if weight.known_answer}
         errors = {w: abs(build(k.metric, files)(*probe(k.photograph)) - k.value) for w, k in known.items()}
     except ImportError as error:
-        raise InputError(f"Its library does not import: {first_line(error)}. See the README's requirements.") from error
+        # Not the error's own text: this one gets published, and that may hold a path.
+        problem = f"Its library does not import ({error.name or type(error).__name__})"
+        raise InputError(f"{problem}. See the README's requirements.") from error
     except Exception as error:  # a damaged file can raise nearly anything
         if not files:
             raise

@@ -64,6 +64,9 @@ def dreambooth(
             schedule.step()
         on_step(step, settings.steps)
 
+    # Under fp16 the optimizer is in a reference cycle, and would hold gigabytes until the next garbage collection.
+    adamw.state.clear()
+    adamw.param_groups.clear()
     unet.requires_grad_(False)
     text_encoder.requires_grad_(False)
 

@@ -87,7 +87,7 @@ class Watcher:
 
             config.pluginmanager.register(Estimate(config, plan, cells, self.workers))
             return
-        start.write_manifests(plan, report_dir)
+        start.keep_manifests(plan)
         plan = plan.model_copy(update={"baseline": baselines.baseline if baselines.check else None})
         config.pluginmanager.register(Run(config, selected, plan, baselines, report_dir, live))
         self._stop_on_sigterm()

@@ -72,12 +72,12 @@ def train_pool(task: Task, settings: Settings) -> list[str]:
     """The names of the snapshots: the base model, and the model just before every `snapshot_every`th update."""
     updates = [max(0, step - 1) for step in range(0, settings.pool_steps + 1, settings.snapshot_every)]
     names = [f"snapshot {done}" for done in updates]
-    if not all(name in task.scratch for name in names):
+    if not all(name in task.scratch.snapshots for name in names):
         surrogate = Surrogate(task, settings.train.model_copy(update={"steps": updates[-1]}))
 
         def snapshot(done: int) -> None:
             if done in updates:
-                task.scratch.save(f"snapshot {done}", surrogate.state())
+                task.scratch.snapshots.save(f"snapshot {done}", surrogate.state())
 
         snapshot(0)
         surrogate.train(instances(surrogate, task.clean, task.draws, settings), turn=0, on_step=snapshot)
@@ -86,7 +86,7 @@ def train_pool(task: Task, settings: Settings) -> list[str]:
 
 def visit(task: Task, settings: Settings, number: int, snapshot: str, x: Tensor) -> Tensor:
     surrogate, count = Surrogate(task, settings.train), task.counter(f"visit {number + 1}, round")
-    surrogate.restore(task.scratch.load(snapshot))
+    surrogate.restore(task.scratch.snapshots.load(snapshot))
     for done in range(settings.rounds):
         attack, before = surrogate.as_task(), x
         for _ in range(settings.steps):

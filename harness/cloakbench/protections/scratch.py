@@ -1,9 +1,11 @@
 """Tensors on disk: snapshots too large for memory, and the progress of a protection that takes hours."""
 
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
@@ -16,8 +18,17 @@ class Scratch:
 
     folder: Path
 
+    @property
+    def snapshots(self) -> "Scratch":
+        """For what is large and quick to make again. It does not outlive an error."""
+        return Scratch(self.folder / "snapshots")
+
     def __contains__(self, name: str) -> bool:
-        return (self.folder / name).is_file()
+        try:
+            with safe_open(self.folder / name, "pt"):
+                return True
+        except (FileNotFoundError, SafetensorError):
+            return False
 
     def save(self, name: str, tensors: dict[str, Tensor]) -> None:
         with replacing(self.folder / name, durable=True) as partial:
@@ -31,3 +42,6 @@ class Scratch:
         if name not in self:
             self.save(name, {"value": compute()})
         return self.load(name)["value"]
+
+    def clear(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)

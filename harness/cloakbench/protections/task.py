@@ -56,7 +56,11 @@ class Protection(Section):
 def run(protect: Callable[[Task, Any], Tensor], task: Task, settings: Protection) -> Pixels:
     """A method's result in 8 bits."""
     task = replace(task, budget=max(0, task.budget + settings.budget_offset), model=task.model.at(settings.precision))
-    protected = protect(task, settings)
+    try:
+        protected = protect(task, settings)
+    except Exception:  # the run goes on with other subjects, whose snapshots would pile up
+        task.scratch.snapshots.clear()
+        raise
     if protected.shape != task.clean.shape:
         raise BrokenRun(f"the method returned shape {tuple(protected.shape)} for {tuple(task.clean.shape)}")
     if not (protected.abs() < 1 + LEVEL / 2).all():

@@ -71,7 +71,7 @@ def study_tables(results: Results) -> list[Table]:
     with_averages = [
         standings
         for dataset, budgets in results.by_dataset.items()
-        for standings in [results.averages[dataset]] * (len(budgets) > 1) + budgets
+        for standings in [results.averages[dataset]] * (len(results.averages[dataset].budgets) > 1) + budgets
     ]
     tables = [
         Table(1, "How visible the perturbations are", others, protect, with_averages, results),

@@ -18,6 +18,7 @@ from cloakbench.report.reproduce import command
 from cloakbench.report.tables import study_tables
 from cloakbench.store.cache import Cache
 from cloakbench.store.files import write_atomically
+from cloakbench.store.records import manifest_file
 
 NOT_IN_EVERY_REPORT = ("method-*.html", "differences.csv")
 
@@ -59,6 +60,10 @@ class Report:
             "tables.md": documents.markdown(board, tables, self.partial),
             "tables.tex": documents.latex(board, tables, self.partial),
         }
+        for name in board.datasets:
+            places = (manifest_file(store, board.view.cohorts[name]) for store in self.stores)
+            if manifest := next(filter(Path.is_file, places), None):
+                files[f"manifest-{name}.json"] = manifest.read_text(encoding="utf-8")
         if self.differences is not None:
             files["differences.csv"] = export.to_csv(self.differences, caveat)
         files |= render_pages(
@@ -75,9 +80,8 @@ class Report:
         gallery.remove_the_rest()
         for name, content in files.items():
             write_atomically(folder / name, content.encode())
-        for stale in (
-            file for pattern in NOT_IN_EVERY_REPORT for file in folder.glob(pattern) if file.name not in files
-        ):
+        patterns = [*NOT_IN_EVERY_REPORT, *(f"manifest-{name}.json" for name in board.datasets)]
+        for stale in (file for pattern in patterns for file in folder.glob(pattern) if file.name not in files):
             stale.unlink(missing_ok=True)
         return [*self._write_private_gallery(withheld), f"Report: {folder / 'index.html'}"]
 

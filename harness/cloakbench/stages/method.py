@@ -1,5 +1,6 @@
 """A method with its settings, ready to be run on any subject of a dataset."""
 
+import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,12 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import ValidationError
 
+from cloakbench.catalog import METHODS
 from cloakbench.config.load import invalid
-from cloakbench.config.methods import VARIANT_OF
+from cloakbench.config.methods import VARIANT_OF, base_of
 from cloakbench.config.schema import Prompts, Settings
 from cloakbench.data.images import Pixels, largest_change
 from cloakbench.errors import BrokenRun
 from cloakbench.stages.priors import Priors, Request
+from cloakbench.store.cache import Entry, digest_of
+from cloakbench.store.code import protect_code
 
 if TYPE_CHECKING:
     from cloakbench.diffusion.model import Model
@@ -84,28 +88,36 @@ class ConfiguredMethod:
         )
 
     def protect(
-        self,
-        subject: str,
-        images: dict[str, Pixels],
-        support: Pixels | None,
-        budget: int,
-        priors: Priors,
-        scratch: Path,
-    ) -> Pixels:
-        """One subject's images in 8 bits."""
-        from cloakbench.diffusion.pixels import to_tensor
-        from cloakbench.protections.task import run
+        self, subject: str, images: dict[str, Pixels], support: Pixels | None, budget: int, priors: Priors
+    ) -> Entry:
+        """One subject's images in 8 bits, from the cache if it has them. An interrupted attempt is resumed."""
+        cache, base = priors.cache, base_of(self.name, self.run_settings.method[self.name])
+        support = support if METHODS[base].needs_support else None
+        originals = np.stack(list(images.values()))
+        what = [base, self.table, self.prompts, budget, self.run_settings.seed, priors.model_key]
+        on = [self.family, subject, list(images), digest_of(originals), None if support is None else digest_of(support)]
 
-        if budget == 0:
-            return np.stack(list(images.values()))
-        model = priors.load_model()
-        task = replace(
-            self.task(subject, images, budget, model, scratch),
-            support=None if support is None else to_tensor(support, model.device),
-            class_images=priors.get(self.class_images) if self.class_images else None,
-            counter=priors.progress.counter,
-        )
-        return run(self.run_settings.catalog_entry(self.name).load().protect, task, self.settings)
+        def compute() -> Entry:
+            from cloakbench.diffusion.pixels import to_tensor
+            from cloakbench.protections.task import run
+
+            if budget == 0:
+                return Entry(images=cache.put(originals))
+            # Loading the model and making class images serve all subjects, so they are not this one's time.
+            model, class_images = priors.load_model(), priors.get(self.class_images) if self.class_images else None
+            with cache.scratch(protect_code(base), [what, on]) as scratch:
+                resumed, start = scratch.exists(), time.perf_counter()
+                task = replace(
+                    self.task(subject, images, budget, model, scratch),
+                    support=None if support is None else to_tensor(support, model.device),
+                    class_images=class_images,
+                    counter=priors.progress.counter,
+                )
+                digest = cache.put(run(METHODS[base].load().protect, task, self.settings))
+            # The last part's time would pass for that of the whole.
+            return Entry(images=digest, seconds={} if resumed else {"protect": time.perf_counter() - start})
+
+        return cache.once("protect", protect_code(base), [what, on], compute)
 
 
 def check_budget(saved: Pixels, originals: Pixels, budget: int) -> None:

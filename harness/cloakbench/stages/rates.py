@@ -17,6 +17,7 @@ from cloakbench.diffusion.sample import sample
 from cloakbench.errors import BrokenRun
 from cloakbench.personalize.dreambooth import dreambooth, encode_all
 from cloakbench.protections.ascent import sign_step
+from cloakbench.protections.surrogate import Surrogate
 from cloakbench.stages.method import ConfiguredMethod
 from cloakbench.stages.plan import Subject
 from cloakbench.stages.scorer import Scorer
@@ -41,6 +42,9 @@ class Rates:
         settings, images = method.settings, {str(index): image for index, image in enumerate(self.pixels)}
         task = method.task(self.subject.name, images, 8, self.worker.model, scratch=Path())
         task, work = replace(task, model=task.model.at(settings.precision)), settings.work(task.model.timesteps)
+        if work.trainings:  # for the peak of memory, which a surrogate and its saved state add to
+            surrogate = Surrogate(replace(task, class_images=task.model.encode(task.clean[:1])), settings.train)
+            task, _state = surrogate.as_task(), surrogate.state()
         objective = self.settings.catalog_entry(name).load().objective(task, settings)
         seconds = work.sign_steps * self._seconds(lambda: sign_step(task, objective, task.clean, 1))
         if work.trainings:
@@ -59,10 +63,12 @@ class Rates:
 
     def scoring(self, metric: str, images: int) -> float:
         """Of `images` pictures. Metrics that share a network are timed in the run's order, so only the first pays."""
-        measure = self._scorer.measure(metric, self.subject)
+        datasets = (d for name, d in self.worker.plan.datasets.items() if metric in self.settings.metrics_of(name))
+        subject = next(subject for dataset in datasets for subject in dataset.subjects)
+        measure, pixels = self._scorer.measure(metric, subject), self.worker.cache.get(subject.originals)
         # Pictures that no network has seen, of the right size. The references are new for every subject, too.
-        tested = np.stack([np.roll(self.pixels[k % len(self.pixels)], k + 1, axis=0) for k in range(images)])
-        against = self.worker.cache.get(self.subject.references)
+        tested = np.stack([np.roll(pixels[k % len(pixels)], k + 1, axis=0) for k in range(images)])
+        against = self.worker.cache.get(subject.references)
         return self._once(lambda: measure(tested, against))
 
     def _time_training(self, train: TrainSettings, precision: Precision) -> tuple[float, float]:

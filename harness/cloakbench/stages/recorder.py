@@ -36,6 +36,7 @@ class Books(BaseModel):
 
 def new_record(plan: Plan, cell: Cell, subject: Subject) -> Record:
     method_settings = plan.settings.method.get(cell.method, {})
+    roles = {"original": subject.originals, "reference": subject.references, "support": subject.support}
     return Record(
         setup=plan.setup,
         caveat=plan.settings.caveat,
@@ -45,7 +46,7 @@ def new_record(plan: Plan, cell: Cell, subject: Subject) -> Record:
         subject=subject.name,
         code=cell_code(base_of(cell.method, method_settings)),
         versions=versions(),
-        images={"original": subject.originals, "reference": subject.references},
+        images={role: digest for role, digest in roles.items() if digest},
         not_measured=plan.not_measured,
         note=plan.notes.get(subject.references),
     )

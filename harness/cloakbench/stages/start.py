@@ -1,7 +1,6 @@
 """From the selected cells to a plan, with every refusal before the first of them runs."""
 
 from collections.abc import Callable, Collection, Iterator
-from pathlib import Path
 
 from cloakbench.analysis.baseline_files import BaselineFiles
 from cloakbench.analysis.baselines import Scope
@@ -15,6 +14,7 @@ from cloakbench.stages.plan import Plan
 from cloakbench.store.baseline import Expected
 from cloakbench.store.code import cell_code
 from cloakbench.store.files import write_atomically
+from cloakbench.store.records import manifest_file
 
 
 def check_options(options: Options) -> None:
@@ -70,10 +70,12 @@ def _is_repeat(entry: Expected, plan: Plan) -> bool:
     return (entry.code, entry.settings) == (cell_code(base_of(entry.cell.method, method)), settings)
 
 
-def write_manifests(plan: Plan, report_dir: Path) -> None:
-    for name, dataset in plan.datasets.items():
+def keep_manifests(plan: Plan) -> None:
+    for dataset in plan.datasets.values():
         if dataset.manifest:
-            write_atomically(report_dir / f"manifest-{name}.json", dataset.manifest.model_dump_json(indent=1).encode())
+            write_atomically(
+                manifest_file(plan.store, dataset.cohort), dataset.manifest.model_dump_json(indent=1).encode()
+            )
 
 
 def introduction(plan: Plan) -> Iterator[str]:

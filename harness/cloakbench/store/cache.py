@@ -63,7 +63,7 @@ class Cache:
 
     @contextmanager
     def scratch(self, code: str, inputs: object) -> Iterator[Path]:
-        """A folder for one computation's temporary files. Only an interruption leaves it behind, to resume from."""
+        """A folder for one computation's temporary files. An interruption leaves it behind, to resume from."""
         folder = self.root / "scratch" / code / key_of(inputs)
         try:
             yield folder
@@ -77,7 +77,7 @@ class Cache:
 
     def put(self, images: Pixels) -> str:
         """Store images as PNGs, and return their digest."""
-        digest = _digest(images)
+        digest = digest_of(images)
         if self.find(digest) is None:
             for index, image in enumerate(images):
                 write_atomically(self._png(digest, index), png_bytes(image))
@@ -94,7 +94,7 @@ class Cache:
         with suppress(OSError, ValueError, SyntaxError):  # Pillow raises the last for a broken PNG
             count = int(digest.partition("-")[0])
             images = np.stack([_read_png(self._png(digest, index)) for index in range(count)])
-            if _digest(images) == digest:
+            if digest_of(images) == digest:
                 return images
         return None
 
@@ -116,7 +116,7 @@ class Cache:
         return self.root / "images" / digest / f"{index}.png"
 
 
-def _digest(images: Pixels) -> str:
+def digest_of(images: Pixels) -> str:
     return f"{len(images)}-{key_of(images.shape, hashlib.sha256(images.tobytes()).hexdigest())}"
 
 

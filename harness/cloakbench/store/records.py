@@ -40,9 +40,10 @@ class Record(BaseModel):
 
     code: str | None  # None for results from elsewhere
     versions: dict[str, str]
-    images: dict[str, str] = {}  # digests of the original, reference, protected and generated images
+    images: dict[str, str] = {}  # digests of the original, reference, support, protected and generated images
     perturbation: str | None = None  # a fixed sample of its values
     scores: dict[str, float] = {}
+    older_scores: list[str] = []  # those kept from a record of other code
     training_set: dict[str, float] = {}  # of the clean control: its images' consistency and quality, by metric
     not_measured: dict[str, str] = {}  # why, by metric
     note: str | None = None  # what readers must know of these scores
@@ -57,30 +58,40 @@ class Records:
         self.folder = store / "records" / key_of(setup)
 
     def save(self, new: Record) -> None:
-        """The newest record wins, but a run that measured less keeps what is still true of the same images."""
-        old = _read(self._file(new))
+        """The newest record wins, but a run that measured less keeps what is still true of the same images.
+
+        A failure has a file of its own, so that it never takes the place of the last scores.
+        """
+        old = None if new.failure else _read(self._file(new, failed=False))
         same_images = old and all(old.images.get(role, digest) == digest for role, digest in new.images.items())
-        if old and same_images and not (old.failure or new.failure) and old.scores.keys() - new.scores.keys():
-            kept = {
-                field: getattr(old, field) | getattr(new, field)
-                for field in ("images", "scores", "seconds", "training_set")
-            }
-            kept["note"] = new.note or old.note
-            new = new.model_copy(update=kept | {"code": old.code})  # the record is as old as its oldest score
-        write_atomically(self._file(new), new.model_dump_json(indent=1).encode(), durable=True)
+        if old and same_images and (more := sorted(old.scores.keys() - new.scores.keys())):
+            fields = ("images", "scores", "seconds", "training_set")
+            kept = {field: getattr(old, field) | getattr(new, field) for field in fields}
+            older = [name for name in more if old.code != new.code or name in old.older_scores]
+            new = new.model_copy(update=kept | {"note": new.note or old.note, "older_scores": older})
+        write_atomically(
+            self._file(new, failed=bool(new.failure)), new.model_dump_json(indent=1).encode(), durable=True
+        )
+        if not new.failure:
+            self._file(new, failed=True).unlink(missing_ok=True)
 
     def find(self, like: Record, since: datetime) -> Record | None:
-        """The record of the same cell and subject, if it is recent enough."""
-        record = _read(self._file(like))
-        return record if record and record.time >= since else None
+        """The newest record of the same cell and subject, if it is recent enough."""
+        records = _read_all(self._file(like, failed=failed) for failed in (False, True))
+        return records[-1] if records and records[-1].time >= since else None
 
     def load(self) -> list[Record]:
         """Oldest first. A damaged record is missing, which the report then says of its cell."""
         return _read_all(self.folder.glob("*.json"))
 
-    def _file(self, record: Record) -> Path:
+    def _file(self, record: Record, *, failed: bool) -> Path:
         identity = key_of(record.cohort.model_dump(), record.method_settings, record.subject)
-        return self.folder / f"{record.cell.id}-{identity}.json"
+        return self.folder / f"{record.cell.id}-{identity}{'-failed' * failed}.json"
+
+
+def manifest_file(store: Path, cohort: Cohort) -> Path:
+    """Where the choice of a raw dataset's images is kept."""
+    return store / "records" / f"manifest-{cohort.pictures}.json"
 
 
 def all_records(store: Path) -> list[Record]:

@@ -61,4 +61,5 @@ def _spare(store: Path, cache: Path) -> Iterator[Path]:
                 wanted.add(Entry.model_validate_json(file.read_bytes()).images or "")
     yield from (folder for folder in cache.glob("images/*") if folder.name not in wanted)
     yield from cache.glob("locks")
+    yield from cache.glob("scratch/*/*/snapshots")
     yield from store.rglob(".*.partial")
