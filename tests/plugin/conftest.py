@@ -17,11 +17,10 @@ class Bench:
         config = [f"--config={self.config}"] if quick else []
         return self.pytester.runpytest_subprocess("bench", *config, *shlex.split(command_line))
 
-    def command(self, command_line, quick=True):
+    def command(self, command_line):
         """`cloakbench`, in the same folder."""
         name, *rest = shlex.split(command_line)
-        config = [f"--config={self.config}"] if quick else []
-        return self.pytester.run(Path(sys.executable).with_name("cloakbench"), name, *config, *rest)
+        return self.pytester.run(Path(sys.executable).with_name("cloakbench"), name, f"--config={self.config}", *rest)
 
     def patch(self, code):
         with (self.path / "conftest.py").open("a") as file:
@@ -46,6 +45,7 @@ def bench(request, root, checks, quick_config, offline, monkeypatch):
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     monkeypatch.setenv("HF_HUB_CACHE", constants.HF_HUB_CACHE)  # pytester moves the home folder
     pytester = request.getfixturevalue("pytester")
+    monkeypatch.setenv("PYTEST_ADDOPTS", "--assert=plain -p no:hypothesispytest")  # a second less for each run
     for name in ("conftest.py", "pyproject.toml"):
         shutil.copy(root / name, pytester.path)
     shutil.copytree(root / "bench", pytester.path / "bench")

@@ -1,6 +1,7 @@
 import json
 
 from cloakbench.analysis.regression import TYPICAL, VALUES
+from cloakbench.cli import main
 
 RUN = "--dataset faces --budget 8 --until protect --metrics psnr,loss_gain,latent_shift --method advdm,noise"
 
@@ -21,12 +22,10 @@ def test_a_baseline_passes_until_a_method_changes(bench):
     saved = (bench.path / "base.json").read_text()
     assert str(bench.path) not in saved
 
-    result = bench.run(f"{RUN} -k advdm --baseline=base.json")
+    # Saving a part keeps the rest.
+    result = bench.run(f"{RUN} -k advdm --baseline=base.json --save-baseline=base.json")
     assert result.ret == 0
     result.stdout.fnmatch_lines(["Against the baseline base.json: 1 unchanged, 1 not selected."])
-
-    # Saving a part keeps the rest.
-    bench.run(f"{RUN} --method noise -k noise --save-baseline=base.json").assert_outcomes(passed=1)
     assert (bench.path / "base.json").read_text() == saved
 
     bench.patch(FLIP)
@@ -42,8 +41,8 @@ def test_a_baseline_passes_until_a_method_changes(bench):
     )
     assert (bench.path / "base.json").read_text() == saved
     assert "advdm-faces-eps08: different, and weaker by loss_gain" in bench.page()
-    assert bench.command("report other --baseline=base.json", quick=False).ret == 1
-    assert bench.command("report .cloakbench --baseline=base.json", quick=False).ret == 0
+    reports = (["report", store, "--baseline=base.json"] for store in ("other", ".cloakbench"))
+    assert list(map(main, reports)) == [1, 0]
 
     # Repeated runs that differ, as on a GPU, set the tolerance. The patch stands in for the GPU.
     bench.run(f"{RUN} --calibrate-baseline=base.json").stderr.fnmatch_lines(["*Give it an empty store*"])

@@ -3,12 +3,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from cloakbench.cli import main
+
 STAGES = ("protect", "train", "sample", "score")
 
 
 def test_results_depend_on_neither_workers_nor_selection(bench):
     grid = "--method mist,advdm --budget 8"
-    for name, options in {"serial": f"{grid} -n 0", "parallel": f"{grid} -n 3"}.items():
+    for name, options in {"serial": f"{grid} -n 0", "parallel": f"{grid} -n 2"}.items():
         bench.run(f"{options} --store={name} --report-dir={name}-report").assert_outcomes(passed=4)
     assert (bench.path / "serial-report/results.csv").read_bytes() == (
         bench.path / "parallel-report/results.csv"
@@ -96,8 +98,8 @@ def test_real_photographs_with_the_presets_own_metrics(bench, photographs, dino_
     pictures = {file.name for file in private.parent.rglob("*.png")}
     assert len(pictures) > 10
 
-    assert bench.command("report --publish-images", quick=False).ret == 0
+    assert main(["report", "--publish-images"]) == 0
     assert {file.name for file in report.rglob("*.png")} == pictures
     assert not private.exists()
-    assert bench.command("report", quick=False).ret == 0
+    assert main(["report"]) == 0
     assert not list(report.rglob("*.png"))

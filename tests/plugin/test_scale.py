@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from cloakbench.cli import main
+
 GRID = "--dataset faces --method metacloak,noise --budget 8 --subjects 3"
 
 
@@ -38,12 +40,12 @@ def test_shards_in_separate_stores_merge_to_the_whole(bench, whole):
     result.assert_outcomes(passed=2)
     result.stdout.no_fnmatch_line("*person01: protect*")
     assert "left out: person01" in bench.page()
-    assert bench.command("report first", quick=False).ret == 1
+    assert main(["report", "first"]) == 1
     bench.run(f"{GRID} --shard 2/2").assert_outcomes(passed=2)
 
     for store in ("first", ".cloakbench"):
         shutil.rmtree(bench.path / store / "cache")
-    assert bench.command("report --store=first --store=.cloakbench --report-dir=merged", quick=False).ret == 0
+    assert main(["report", "--store=first", "--store=.cloakbench", "--report-dir=merged"]) == 0
     assert csv(bench, "merged") == whole
     assert "does not predict" in bench.page("merged")
 

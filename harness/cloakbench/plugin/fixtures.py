@@ -8,7 +8,7 @@ import pytest
 from cloakbench.catalog import Cell
 from cloakbench.plugin.live import append_line
 from cloakbench.plugin.state import BOOKS_PROPERTY, PLAN_FILE, PROGRESS_FILE, RUN_FOLDER
-from cloakbench.plugin.workers import lease_gpu
+from cloakbench.plugin.workers import exit_quickly, lease_gpu
 from cloakbench.stages import Controls, Recorder, Regressions, Scorer, Subject, Surrogate, Trainer
 from cloakbench.stages.plan import Plan
 from cloakbench.stages.progress import Progress
@@ -17,6 +17,7 @@ from cloakbench.stages.worker import Worker
 
 @pytest.fixture(scope="session")
 def cloakbench_worker(pytestconfig: pytest.Config) -> Worker:
+    exit_quickly(pytestconfig)
     folder = pytestconfig.stash[RUN_FOLDER]
     plan = Plan.model_validate_json((folder / PLAN_FILE).read_bytes())
     return Worker(

@@ -15,6 +15,7 @@ from cloakbench.errors import DISK_FULL, InputError, is_disk_full
 from cloakbench.plugin.state import RUN_FOLDER, SETTINGS
 from cloakbench.plugin.workers import (
     count_free_gpus,
+    exit_quickly,
     limit_workers,
     prepare_scheduler,
     run_in_this_process,
@@ -68,6 +69,7 @@ class Watcher:
         from cloakbench.store.files import require_writable
 
         config, options, cells = self.config, self.options, list(selected.values())
+        exit_quickly(config)
         prepare_scheduler(config)
         start.check_options(options)
         self._hold_store()

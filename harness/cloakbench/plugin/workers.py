@@ -1,5 +1,6 @@
 """How xdist's workers share the cells and the GPUs."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import suppress
 from getpass import getuser
@@ -44,6 +45,11 @@ def limit_workers(config: pytest.Config, device: str) -> str | None:
 
 def run_in_this_process(config: pytest.Config) -> None:
     config.option.tx, config.option.dist = [], "no"
+
+
+def exit_quickly(config: pytest.Config) -> None:
+    """The last garbage collections would spend two seconds on torch's modules."""
+    config.add_cleanup(gc.freeze)
 
 
 def count_free_gpus() -> int:
