@@ -35,7 +35,6 @@ def test_the_paper_presets_photoguard_is_as_visible_as_the_studys(vae, save_sd21
 
 @pytest.mark.parametrize("preset", ["paper", "full"])
 def test_mist_and_the_trainer_at_full_width(vae, save_sd21, dino_files, photographs, request, preset):
-    """It takes 20 GB of memory under `paper`, and 28 GB under `full`."""
     bench = request.getfixturevalue("bench")
     save_sd21(bench.path / "checkpoint", narrower=1, vae=vae)
     photographs(bench.path / "photos" / "cat")
