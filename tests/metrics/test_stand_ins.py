@@ -1,5 +1,7 @@
 """The metrics whose real weights the tests cannot get, against second implementations on the same random weights."""
 
+from dataclasses import replace
+
 import numpy as np
 import piq
 import pytest
@@ -14,6 +16,11 @@ from transformers import CLIPConfig, CLIPImageProcessorPil, CLIPModel
 
 from cloakbench.errors import InputError
 from cloakbench.metrics.build import build, verify
+from cloakbench.metrics.weights import WEIGHTS
+from cloakbench.stages import Scorer
+from cloakbench.stages.preflight import preflight
+from cloakbench.stages.progress import Progress
+from cloakbench.stages.worker import Output, Worker
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -70,9 +77,10 @@ def as_tensor(pictures):
     return torch.tensor(pictures).permute(0, 3, 1, 2)
 
 
-def test_fid_is_that_of_torchmetrics_after_the_studys_resize(folder, pictures):
+@pytest.fixture(scope="module")
+def inception(folder):
     torch.manual_seed(0)
-    file = folder / "inception.pth"
+    file = folder / WEIGHTS["inception"].name
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(FeatureExtractorInceptionV3, "load_state_dict", lambda self, state: None)
         torch.save({}, file)
@@ -81,8 +89,11 @@ def test_fid_is_that_of_torchmetrics_after_the_studys_resize(folder, pictures):
         if weight.dim() == 4:
             torch.nn.init.kaiming_normal_(weight)
     torch.save(blank.state_dict(), file)
+    return file
 
-    theirs = FrechetInceptionDistance(feature=2048, feature_extractor_weights_path=str(file))
+
+def test_fid_is_that_of_torchmetrics_after_the_studys_resize(inception, pictures):
+    theirs = FrechetInceptionDistance(feature=2048, feature_extractor_weights_path=str(inception))
     generated, real = np.concatenate([pictures[:2], pictures[:1, ::-1]]), pictures[2:]
     a, b = (theirs.inception(transforms.Resize((299, 299))(as_tensor(s))).double() for s in (generated, real))
     # In the span of the five features, torchmetrics' own formula is quick.
@@ -91,7 +102,7 @@ def test_fid_is_that_of_torchmetrics_after_the_studys_resize(folder, pictures):
     small.update(a @ basis, real=False)
     small.update(b @ basis, real=True)
     assert small.compute() > 1
-    assert build("fid", [file])(generated, real) == pytest.approx(small.compute().item(), rel=1e-4)
+    assert build("fid", [inception])(generated, real) == pytest.approx(small.compute().item(), rel=1e-4)
 
 
 def test_clip_iqa_is_that_of_piq_after_the_studys_resize(folder, pictures, monkeypatch):
@@ -188,3 +199,27 @@ def test_stand_ins_are_refused_in_a_run(vit, folder, tmp_path):
     torch.save({"params": untrained.state_dict(prefix="clip_model.")}, tmp_path / "liqe_mix.pt")
     with pytest.raises(InputError, match="cannot be loaded"):
         verify("liqe", [tmp_path / "liqe_mix.pt"])
+
+
+@pytest.mark.usefixtures("inception", "liqe_file", "svm")
+def test_a_run_gives_each_dataset_its_own_metrics_and_words(vit, folder, settings_from, tmp_path, monkeypatch):
+    save_as_openai_does(narrow_clip((1, 1, 1, 1), 8, None), folder / "RN50.pt")
+    file = save_as_openai_does(vit, folder / "ViT-B-32.pt")
+    for name in ("inception", "clip_rn50", "clip_vit"):
+        monkeypatch.setitem(WEIGHTS, name, replace(WEIGHTS[name], sha256=""))
+    for_all, for_faces = {"fid", "brisque", "liqe", "clip_iqa", "clip_iqac"}, {"liqe_scene_human", "clip_face_iqa"}
+    options = (
+        f"--metrics {','.join(for_all | for_faces)} --set weights={folder} --set size=224 --set compare_with=originals"
+    )
+    settings = settings_from(f"{options} --subjects 1 --method noise")
+    worker = Worker(preflight(settings, settings.cells, tmp_path), Progress(print), "cpu")
+    scorer = Scorer(worker)
+    for dataset, word, metrics in (("faces", "face", for_all | for_faces), ("paintings", "artwork", for_all)):
+        (subject,) = worker.plan.datasets[dataset].subjects
+        scores = scorer.generation(Output({}, True, images={"generated": subject.originals}), subject).scores
+        assert set(scores) == metrics
+        assert scores["fid"] == pytest.approx(0, abs=1e-3)
+        assert scores["clip_iqac"] == build("clip_iqac", [file], quality_word=word)(
+            worker.cache.get(subject.originals), None
+        )
+        assert scorer.training_set(subject).training_set == {name: scores[name] for name in for_all - {"fid"}}

@@ -30,7 +30,7 @@ def fetch_all(options: Options) -> int:
     missing = [weight for weight, file in files.items() if file is None]
     # The last metric of each set of files stands for the others.
     for weights, metric in {tuple(weights_of(metric)): metric for metric in metrics}.items():
-        if not set(weights) & set(missing):
+        if weights and not set(weights) & set(missing):
             problems += _verify(metric, [file for weight in weights if (file := files[weight])])
 
     if missing and not settings.weights:
