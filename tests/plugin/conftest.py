@@ -1,3 +1,5 @@
+import multiprocessing
+import os
 import shlex
 import shutil
 import sys
@@ -7,15 +9,39 @@ import pandas as pd
 import pytest
 
 
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(
+    [f"cloakbench.{name}" for name in ("diffusion.sample", "metrics.pixels", "personalize.dreambooth", "report.write")]
+)
+RUN_PYTEST = """
+import os, sys, pytest
+os.chdir(folder)
+os.environ.clear()
+os.environ.update(environment)
+for descriptor, name in ((1, "stdout"), (2, "stderr")):
+    os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
+sys.exit(pytest.main(arguments))
+"""
+
+
 class Bench:
     """A copy of the repository's pytest configuration and bench/, in which real pytest runs."""
 
     def __init__(self, pytester, config):
         self.pytester, self.config, self.path = pytester, config, pytester.path
 
-    def run(self, command_line, quick=True):
-        config = [f"--config={self.config}"] if quick else []
-        return self.pytester.runpytest_subprocess("bench", *config, *shlex.split(command_line))
+    def run(self, command_line, quick=True, cold=False):
+        """In a process of its own. Unless `cold`, that is forked from one that has spent the 7 s on importing torch."""
+        arguments = ["bench", *[f"--config={self.config}"] * quick, *shlex.split(command_line)]
+        if cold:
+            return self.pytester.runpytest_subprocess(*arguments)
+        given = {"arguments": arguments, "environment": dict(os.environ), "folder": str(self.path)}
+        process = FORKS.Process(target=exec, args=(RUN_PYTEST, given))
+        process.start()
+        process.join()
+        out, err = ((self.path / name).read_text() for name in ("stdout", "stderr"))
+        print(out, err)
+        return pytest.RunResult(process.exitcode, out.splitlines(), err.splitlines(), duration=0)
 
     def command(self, command_line):
         """`cloakbench`, in the same folder."""

@@ -29,7 +29,7 @@ def test_a_baseline_passes_until_a_method_changes(bench):
     assert (bench.path / "base.json").read_text() == saved
 
     bench.patch(FLIP)
-    result = bench.run(f"{RUN} --baseline=base.json --save-baseline=base.json --store=other -n 2")
+    result = bench.run(f"{RUN} --baseline=base.json --save-baseline=base.json --store=other")
     result.assert_outcomes(passed=1, failed=1)
     result.stdout.fnmatch_lines(
         [

@@ -11,7 +11,7 @@ def pytest_unconfigure():
 
 
 def collected(bench, command_line):
-    result = bench.run(f"--collect-only -q {command_line}", quick=False)
+    result = bench.run(f"--collect-only -q {command_line}", quick=False, cold=True)
     assert result.ret == 0
     return [line.partition("[")[2][:-1] for line in result.outlines if "::test_cell[" in line]
 
@@ -37,7 +37,7 @@ def test_exact_selection(bench):
 def test_without_cells_the_plugin_does_nothing(bench, workers):
     bench.patch(NO_TORCH)
     bench.pytester.makepyfile(test_other="def test_sum(): assert 1 + 1 == 2")
-    result = bench.run(f"test_other.py -k test_sum --store=store {workers}", quick=False)
+    result = bench.run(f"test_other.py -k test_sum --store=store {workers}", quick=False, cold=True)
     assert result.ret == 0
     result.assert_outcomes(passed=1)
     result.stdout.no_fnmatch_line("*leaderboard*")
