@@ -8,7 +8,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
     [f"cloakbench.{name}" for name in ("diffusion.sample", "metrics.pixels", "personalize.dreambooth", "report.write")]

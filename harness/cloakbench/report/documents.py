@@ -15,7 +15,7 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
-    "†": r"\dag{}",
+    "†": r"$\dagger$",
     "“": "``",
     "”": "''",
     **{character: f"${math}$" for character, math in zip("<>|−", "<>|-", strict=True)},
