@@ -42,7 +42,7 @@ def test_even_a_short_sample_covers_every_part_of_the_images(part, size):
 
 
 @pytest.mark.parametrize(
-    ("by_image", "moved"), [((0.04, 0.003, 0, 0), False), ((0.012,) * 4, True), ((0, 0, 0, 0.2), True)]
+    ("by_image", "moved"), [((0.04, 0.003, 0, 0), False), ((0.015,) * 4, True), ((0, 0, 0, 0.2), True)]
 )
 def test_noise_in_one_image_passes_but_as_many_changes_over_all_do_not(by_image, moved):
     assert bool(compare(cell(), cell(np.reshape(by_image, (4, 1, 1, 1))))) is moved

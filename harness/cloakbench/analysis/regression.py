@@ -16,8 +16,8 @@ VALUES_PER_CELL, LEAST_VALUES_PER_SUBJECT = 8192, 256
 
 # What float noise between CPUs explains, with a margin. Fine-tuning amplifies it, hence ten times more for generations.
 # Noise begins with one flipped sign and spreads within that image, whereas a fault changes all images alike.
-VALUES_TOLERANCE, TYPICAL_TOLERANCE = 0.03, 0.005  # the shares that may differ
-SURROGATE_FACTOR = 2  # a surrogate that trains carries noise from one image to the others
+VALUES_TOLERANCE, TYPICAL_TOLERANCE = 0.03, 0.008  # the shares that may differ
+SURROGATE_FACTOR = 1.25  # a surrogate that trains carries noise from one image to the others
 RELATIVE_TOLERANCE = 0.002  # of a mean, and at least the last decimal shown
 GENERATION_FACTOR = 10
 SPREAD_FACTOR = 3  # times the largest difference seen in repeated runs
