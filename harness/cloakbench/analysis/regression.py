@@ -23,7 +23,7 @@ GENERATION_FACTOR = 10
 SPREAD_FACTOR = 3  # times the largest difference seen in repeated runs
 
 PROBES = ("loss_gain", "latent_shift")
-EQUALLY_STRONG = 0.1  # other random draws move the probes by a few percent
+EQUALLY_STRONG = 0.05  # other random draws move the probes by a few percent
 
 
 @dataclass(frozen=True)
