@@ -1,12 +1,12 @@
 """A choice of images from a raw dataset, in a file that another lab can apply to its own copy."""
 
-import hashlib
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from cloakbench.data.checksum import sha256_of
 from cloakbench.data.folders import images_in, name_of
 from cloakbench.data.raw import RawDataset
 from cloakbench.data.subject import PER_ROLE, ROLES, SubjectFiles
@@ -74,6 +74,4 @@ class Manifest(BaseModel, frozen=True):
 
 
 def _listed(file: Path) -> Listed:
-    with file.open("rb") as stream:
-        sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
-    return Listed(file=f"{name_of(file.parent)}/{name_of(file)}", sha256=sha256)
+    return Listed(file=f"{name_of(file.parent)}/{name_of(file)}", sha256=sha256_of(file))

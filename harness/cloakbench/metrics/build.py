@@ -1,6 +1,5 @@
 """Building a metric by name, and proving that its weights are the real ones."""
 
-import hashlib
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 import skimage.data
 
 from cloakbench.catalog import METRICS
+from cloakbench.data.checksum import sha256_of
 from cloakbench.data.images import Pixels
 from cloakbench.errors import InputError
 from cloakbench.metrics.measure import Measure
@@ -41,10 +41,8 @@ def verify(metric: str, files: list[Path]) -> None:
     """See that the metric builds. A file of the right name may hold anything, and would give plausible numbers."""
     weights = weights_of(metric)
     for weight, file in zip(weights, files, strict=True):
-        if weight.sha256 and not weight.known_answer:
-            with file.open("rb") as stream:
-                if not hashlib.file_digest(stream, "sha256").hexdigest().startswith(weight.sha256):
-                    raise _not_real(weight)
+        if weight.sha256 and not weight.known_answer and not sha256_of(file).startswith(weight.sha256):
+            raise _not_real(weight)
     try:
         build(metric, files)
         known = {weight: weight.known_answer for weight in weights if weight.known_answer}

@@ -12,6 +12,7 @@ from filelock import FileLock
 from PIL import Image
 from pydantic import BaseModel, Field, ValidationError
 
+from cloakbench.data.checksum import sha256_of
 from cloakbench.data.images import Pixels, png_bytes
 from cloakbench.errors import BrokenRun
 from cloakbench.store.code import ANY_CODE, check_code
@@ -100,14 +101,9 @@ class Cache:
 
     def file_hash(self, file: Path) -> str:
         """The SHA-256 of a file, read again only when the file has been touched: weights are gigabytes."""
-
-        def compute() -> Entry:
-            with file.open("rb") as stream:
-                return Entry(value=hashlib.file_digest(stream, "sha256").hexdigest())
-
         stat = file.stat()
         state = [str(file), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-        return self.once("hash", ANY_CODE, state, compute).value
+        return self.once("hash", ANY_CODE, state, lambda: Entry(value=sha256_of(file))).value
 
     def _file(self, stage: str, code: str, inputs: object) -> Path:
         return self.root / stage / code / f"{key_of(inputs)}.json"
