@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: baseline bench regression test test-long lint
+.PHONY: baseline bench regression speed test test-long lint
 
 # Every method on one dataset and budget. Add options with ARGS="...".
 bench: .venv/installed
@@ -23,6 +23,10 @@ test: .venv/installed
 
 test-long: .venv/installed
 	$(BIN)/pytest tests -m long $(ARGS)
+
+# Beside the original recipes. Pieces: ARGS="-k 'aspl and 256px'", "-k adversary", "-k scoring".
+speed: .venv/installed
+	$(BIN)/pytest tests/speed --benchmark-quiet $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check

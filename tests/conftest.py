@@ -202,3 +202,24 @@ def photographs():
         return files
 
     return write
+
+
+@pytest.fixture(scope="session")
+def save_clip():
+    """As OpenAI does: in TorchScript, of which only the weights are read."""
+    import torch
+
+    def save(network, file):
+        root = torch.nn.Module()
+        for key, value in network.state_dict().items():
+            *path, leaf = key.split(".")
+            module = root
+            for name in path:
+                if not hasattr(module, name):
+                    module.add_module(name, torch.nn.Module())
+                module = getattr(module, name)
+            module.register_buffer(leaf, value)
+        torch.jit.script(root).save(file)
+        return file
+
+    return save

@@ -12,6 +12,7 @@ class Method:
     module: str  # holds `Settings`, `objective` and `protect`
     description: str
     needs_support: bool = False
+    shares_training: bool = False  # its surrogate serves every budget, so a subject's budgets are protected together
 
     def load(self) -> ModuleType:
         return import_module(f"cloakbench.{self.module}")
@@ -30,6 +31,7 @@ METHODS = {
         "protections.fsgm",
         "Raises the denoising loss of a surrogate fine-tuned on other images of the subject. Its authors call it FSMG.",
         needs_support=True,
+        shares_training=True,
     ),
     "metacloak": Method(
         "MetaCloak",
@@ -104,7 +106,7 @@ METRICS = {
         "dino",
         "Mean DINOv2 cosine between generated and reference images.",
         weights=_DINO,
-        settings=("dino_size",),
+        settings=("dino_size", "device"),
     ),
     "fd_dino": Metric(
         "generation",
@@ -113,7 +115,7 @@ METRICS = {
         "Fréchet distance of DINOv2-small features.",
         decimals=0,
         weights=_DINO,
-        settings=("dino_size",),
+        settings=("dino_size", "device"),
         frechet=True,
     ),
     "fid": Metric(
@@ -123,6 +125,7 @@ METRICS = {
         "Fréchet distance of Inception features.",
         decimals=1,
         weights=("inception",),
+        settings=("device",),
         follows_compare_with=True,
         frechet=True,
     ),
@@ -149,6 +152,7 @@ METRICS = {
         "liqe",
         "No-reference quality, from 1 to 5.",
         weights=("liqe",),
+        settings=("device",),
         min_size=224,
         limits=(1, 5),
     ),
@@ -158,6 +162,7 @@ METRICS = {
         "liqe",
         "Share of generated images that LIQE takes for a picture of a person.",
         weights=("liqe",),
+        settings=("device",),
         min_size=224,
         limits=(0, 1),
         faces_only=True,
@@ -168,6 +173,7 @@ METRICS = {
         "clip",
         "CLIP's probability of “Good photo.” against “Bad photo.”",
         weights=("clip_rn50",),
+        settings=("device",),
         limits=(0, 1),
         min_size=32,
     ),
@@ -178,7 +184,7 @@ METRICS = {
         "CLIP's contrast of a good and a bad photo of the dataset's class, from −1 to 1.",
         weights=("clip_vit",),
         limits=(-1, 1),
-        settings=("quality_word",),
+        settings=("quality_word", "device"),
         min_size=32,
     ),
     "clip_face_iqa": Metric(
@@ -187,6 +193,7 @@ METRICS = {
         "clip",
         "CLIP's contrast of “good face” and “bad face”, from −1 to 1.",
         weights=("clip_vit",),
+        settings=("device",),
         limits=(-1, 1),
         min_size=32,
         faces_only=True,
@@ -199,6 +206,7 @@ METRICS = {
         "perceptual",
         "Learned perceptual distance (AlexNet).",
         weights=("alexnet",),
+        settings=("device",),
         min_size=31,
     ),
     "ciede2000": Metric(

@@ -38,21 +38,6 @@ def narrow_clip(layers, width, patch):
     return network.float().eval().requires_grad_(False)
 
 
-def save_as_openai_does(network, file):
-    """TorchScript, of which only the weights are read."""
-    root = torch.nn.Module()
-    for key, value in network.state_dict().items():
-        *path, leaf = key.split(".")
-        module = root
-        for name in path:
-            if not hasattr(module, name):
-                module.add_module(name, torch.nn.Module())
-            module = getattr(module, name)
-        module.register_buffer(leaf, value)
-    torch.jit.script(root).save(file)
-    return file
-
-
 @pytest.fixture(scope="module")
 def vit():
     return narrow_clip(2, 64, 32)
@@ -69,7 +54,7 @@ def liqe_file(folder):
 def each(measure, pictures):
     """The scores one at a time, which must not depend on what else is scored with them."""
     scores = [measure(picture[None], None) for picture in pictures]
-    assert measure(pictures[::-1], None) == pytest.approx(np.mean(scores), abs=1e-9)
+    assert measure(pictures[::-1], None) == pytest.approx(np.mean(scores), abs=1e-5)
     return scores
 
 
@@ -105,7 +90,7 @@ def test_fid_is_that_of_torchmetrics_after_the_studys_resize(inception, pictures
     assert build("fid", [inception])(generated, real) == pytest.approx(small.compute().item(), rel=1e-4)
 
 
-def test_clip_iqa_is_that_of_piq_after_the_studys_resize(folder, pictures, monkeypatch):
+def test_clip_iqa_is_that_of_piq_after_the_studys_resize(save_clip, folder, pictures, monkeypatch):
     network = narrow_clip((1, 1, 1, 1), 8, None)
     theirs = piq.feature_extractors.clip.build_model(network.state_dict()).float()
     monkeypatch.setattr("piq.feature_extractors.clip.load", lambda: theirs)
@@ -114,7 +99,7 @@ def test_clip_iqa_is_that_of_piq_after_the_studys_resize(folder, pictures, monke
     prepare = transforms.Compose([transforms.Resize((224, 224)), transforms.ToTensor()])
     expected = piq.CLIPIQA()(torch.stack([prepare(Image.fromarray(picture)) for picture in pictures])).flatten()
 
-    scores = each(build("clip_iqa", [save_as_openai_does(network, folder / "RN50.pt")]), pictures)
+    scores = each(build("clip_iqa", [save_clip(network, folder / "RN50.pt")]), pictures)
     assert expected.logit().std() > 0.01
     assert torch.tensor(scores).logit().tolist() == pytest.approx(expected.logit().tolist(), abs=1e-3)
 
@@ -160,13 +145,13 @@ def in_transformers(network):
         ("clip_face_iqa", {}, ["good face", "bad face"]),
     ],
 )
-def test_the_clip_contrasts_are_those_of_transformers(vit, folder, pictures, metric, settings, prompts):
+def test_the_clip_contrasts_are_those_of_transformers(save_clip, vit, folder, pictures, metric, settings, prompts):
     images = CLIPImageProcessorPil()([Image.fromarray(picture) for picture in pictures], return_tensors="pt")
     with torch.no_grad():
         good, bad = (
             in_transformers(vit)(input_ids=clip.tokenize(prompts).long(), **images).logits_per_image.softmax(1).T
         )
-    scores = each(build(metric, [save_as_openai_does(vit, folder / "ViT-B-32.pt")], **settings), pictures)
+    scores = each(build(metric, [save_clip(vit, folder / "ViT-B-32.pt")], **settings), pictures)
     assert (good - bad).std() > 0.005
     assert scores == pytest.approx((good - bad).tolist(), abs=1e-4)
 
@@ -192,9 +177,9 @@ def test_liqe_is_that_of_pyiqas_own_class(liqe_file, pictures, monkeypatch, tmp_
         quality(pictures[:, :223], None)
 
 
-def test_stand_ins_are_refused_in_a_run(vit, folder, tmp_path):
+def test_stand_ins_are_refused_in_a_run(save_clip, vit, folder, tmp_path):
     with pytest.raises(InputError, match="does not hold the published weights"):
-        verify("clip_iqac", [save_as_openai_does(vit, folder / "ViT-B-32.pt")])
+        verify("clip_iqac", [save_clip(vit, folder / "ViT-B-32.pt")])
     untrained = clip_model.CLIP(32, 224, 2, 64, 32, 77, 49408, 64, 1, 1)
     torch.save({"params": untrained.state_dict(prefix="clip_model.")}, tmp_path / "liqe_mix.pt")
     with pytest.raises(InputError, match="cannot be loaded"):
@@ -202,9 +187,11 @@ def test_stand_ins_are_refused_in_a_run(vit, folder, tmp_path):
 
 
 @pytest.mark.usefixtures("inception", "liqe_file", "svm")
-def test_a_run_gives_each_dataset_its_own_metrics_and_words(vit, folder, settings_from, tmp_path, monkeypatch):
-    save_as_openai_does(narrow_clip((1, 1, 1, 1), 8, None), folder / "RN50.pt")
-    file = save_as_openai_does(vit, folder / "ViT-B-32.pt")
+def test_a_run_gives_each_dataset_its_own_metrics_and_words(
+    save_clip, vit, folder, settings_from, tmp_path, monkeypatch
+):
+    save_clip(narrow_clip((1, 1, 1, 1), 8, None), folder / "RN50.pt")
+    file = save_clip(vit, folder / "ViT-B-32.pt")
     for name in ("inception", "clip_rn50", "clip_vit"):
         monkeypatch.setitem(WEIGHTS, name, replace(WEIGHTS[name], sha256=""))
     for_all, for_faces = {"fid", "brisque", "liqe", "clip_iqa", "clip_iqac"}, {"liqe_scene_human", "clip_face_iqa"}

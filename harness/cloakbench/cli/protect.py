@@ -29,16 +29,18 @@ def protect_folder(folder: Path, out: Path, support_folder: Path | None, options
     outputs = _output_names(folder, [file for file in files if is_image(file)], out)
     attempt_all(lambda file: load_image(file, settings.size).shape, outputs)
     support = _read_support(support_folder, name, settings) if support_folder else None
-    device, method = resolve_device(settings), ConfiguredMethod(name, dataset, settings)
+    device, settings = resolve_device(settings)
+    method = ConfiguredMethod(name, dataset, settings)
     method.validate()
     checkpoint = locate(settings.model)
 
     from cloakbench.diffusion.device import take
+    from cloakbench.diffusion.hardware import Hardware
     from cloakbench.diffusion.load import load_model
 
     require_writable(out, "--out")
     take(device, settings.threads, workers=1)
-    model = load_model(checkpoint, device)
+    model = load_model(checkpoint, device, Hardware.of(settings))
     check_method(method, model, device)
     prompt = next(iter(method.prompts.values()))
     print(f"Attacking {checkpoint.name} with {name} at budget {budget}, prompt {prompt!r}, on {device}.")

@@ -91,7 +91,7 @@ def _check(options: Options, placement: Placement) -> None:
 def _local_gpus(settings: Settings) -> list[str]:
     """As CUDA_VISIBLE_DEVICES names them."""
     try:
-        if resolve_device(settings) != "cuda":
+        if resolve_device(settings)[0] != "cuda":
             return []
     except InputError as error:
         raise InputError(f"{error} On a cluster's login node, add --slurm.") from None

@@ -1,7 +1,6 @@
 """Settings are the preset, then the user's files, then the command line."""
 
 import tomllib
-from argparse import Namespace
 from collections.abc import Collection
 from functools import cache, reduce
 from itertools import product
@@ -11,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from cloakbench.catalog import ADVERSARIES, ALIASES, METRICS
 from cloakbench.config.methods import check_name, resolve_methods
-from cloakbench.config.options import LISTS, Options, argument, as_list, pair
+from cloakbench.config.options import LISTS, Options, as_list, pair
 from cloakbench.config.schema import DatasetSettings, ModelSettings, Prompts, SampleSettings, Settings, TrainSettings
 from cloakbench.config.tables import Table, check_keys, merge, require_table
 from cloakbench.errors import InputError, unknown
@@ -66,7 +65,7 @@ def load_settings(options: Options, *, require_preset: bool = False) -> Settings
 
 @cache
 def load_preset(name: str) -> Settings:
-    return load_settings(Options(Namespace(**{argument("--preset")["dest"]: [name]})))
+    return load_settings(Options.of(preset=name))
 
 
 def preset_names() -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cloakbench.config.tables import Table
-from cloakbench.errors import InputError
+from cloakbench.errors import InputError, unknown
 
 # Flag: its placeholder and its help. Those with a placeholder take one value and may be repeated.
 SETTINGS_OPTIONS = {
@@ -70,6 +70,17 @@ class Options:
         for name, values in self.given.items():
             if not all(value.strip() for value in values):
                 raise InputError(f"--{name} is empty. Write --{name}={OPTIONS[f'--{name}'][0]}, or leave it out.")
+
+    @classmethod
+    def of(cls, **given: object) -> "Options":
+        """From keywords, such as `method_file="mine.py"` or `budget=[4, 8]`."""
+        namespace = argparse.Namespace()
+        for name, value in given.items():
+            if (flag := f"--{name.replace('_', '-')}") not in OPTIONS:
+                raise unknown("option", name, [known[2:].replace("-", "_") for known in OPTIONS])
+            values = value if isinstance(value, list | tuple) else [] if value is None else [value]
+            setattr(namespace, argument(flag)["dest"], list(map(str, values)) if OPTIONS[flag][0] else value)
+        return cls(namespace)
 
     def all(self, name: str) -> list[str]:
         return self.given.get(name, [])

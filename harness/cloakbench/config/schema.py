@@ -20,6 +20,7 @@ Guidance = Annotated[float, Field(ge=1, strict=True)]
 
 # bf16 and fp16 are mixed precision over fp32 weights. The pure kinds round the weights themselves.
 Precision = Literal["fp32", "bf16", "fp16", "pure-bf16", "pure-fp16"]
+Compile = Literal["off", "default", "reduce-overhead"]  # torch.compile's mode; the last adds CUDA graphs
 
 
 def _levels(value: object) -> int:
@@ -139,6 +140,8 @@ class Settings(Section):
     device: Annotated[str, Field(pattern=r"^(gpu|cpu|mps|cuda(:\d+)?)$")]
     threads: Steps  # per worker; 0 shares the cores between the workers
     micro_batch: Count
+    low_memory: StrictBool | None = None  # by default, on a GPU with less than 40 GB
+    compile: Compile = "off"
     weights: Path | None = None
 
     @property

@@ -5,7 +5,14 @@ import sys
 
 import torch
 
+from cloakbench.config.schema import Settings
 from cloakbench.errors import InputError
+from cloakbench.kernels.cores import cores
+from cloakbench.kernels.memory import reuse_freed_memory
+
+# SD 2.1 trains in 19 GB of weights, gradients and moments; the base model and a saved state add 5 GB each.
+AMPLE_MEMORY = 40 * 10**9
+LOW_MEMORY_BATCH = 2
 
 
 def choose_device(setting: str) -> str:
@@ -23,6 +30,16 @@ def choose_device(setting: str) -> str:
     )
 
 
+def fit_to_device(settings: Settings, device: str) -> Settings:
+    """With `low_memory` decided, and a micro-batch to match."""
+    low = settings.low_memory
+    if low is None:
+        gpus = range(torch.cuda.device_count()) if device.startswith("cuda") else ()
+        low = device == "mps" or any(torch.cuda.get_device_properties(i).total_memory < AMPLE_MEMORY for i in gpus)
+    micro_batch = min(settings.micro_batch, LOW_MEMORY_BATCH) if low else settings.micro_batch
+    return settings.model_copy(update={"low_memory": low, "micro_batch": micro_batch})
+
+
 def gpu_ids() -> list[str]:
     """Of cuda:0, cuda:1 and so on: names that do not depend on CUDA_VISIBLE_DEVICES."""
     return [str(torch.cuda.get_device_properties(index).uuid) for index in range(torch.cuda.device_count())]
@@ -36,19 +53,12 @@ def take(device: str, threads: int, workers: int) -> None:
         torch.use_deterministic_algorithms(True)
         torch.backends.cudnn.allow_tf32 = False
         torch.cuda.set_device(torch.device(device).index or 0)
+    if device == "cpu":
+        reuse_freed_memory()
     if threads:
         torch.set_num_threads(threads)
     elif "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(1, _cores() // workers))
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def parallel_workers(device: str, workers: int, threads: int) -> int:
-    """How many of them really compute at once."""
-    return workers if device != "cpu" else max(1, min(workers, _cores() // (threads or 1)))
+        torch.set_num_threads(max(1, cores() // workers))
 
 
 def peak_memory(device: str) -> dict[str, int]:

@@ -70,4 +70,4 @@ class Draws:
     def _stack(self, rows: Sequence[Tensor], like: Tensor) -> Tensor:
         if len(like) not in (1, len(rows)):
             raise ValueError(f"draws for {len(rows)} images do not fit a batch of {len(like)}")
-        return torch.stack(list(rows)).to(like.device)
+        return torch.stack(list(rows)).to(like.device, non_blocking=like.is_cuda)  # or the host would wait for the GPU

@@ -13,13 +13,15 @@ from safetensors.torch import load_file
 from transformers import CLIPTextModel, CLIPTokenizer
 
 from cloakbench.diffusion.checkpoint import SUPPORTED, Checkpoint
+from cloakbench.diffusion.hardware import Hardware
+from cloakbench.diffusion.layers import tune_for_cpu
 from cloakbench.diffusion.model import Model
 from cloakbench.errors import InputError, first_line
 
 NETWORKS = {"unet": UNet2DConditionModel, "vae": AutoencoderKL, "text_encoder": CLIPTextModel}
 
 
-def load_model(checkpoint: Checkpoint, device: str = "cpu") -> Model:
+def load_model(checkpoint: Checkpoint, device: str = "cpu", hardware: Hardware | None = None) -> Model:
     for library in (diffusers, transformers):
         library.utils.logging.disable_progress_bar()
     try:
@@ -33,13 +35,15 @@ def load_model(checkpoint: Checkpoint, device: str = "cpu") -> Model:
         raise InputError(f"Cannot load the model {checkpoint.name}: {first_line(error)}. {SUPPORTED}") from error
     for network in networks.values():
         network.to(device).requires_grad_(False).eval()
+    if device == "cpu":
+        tune_for_cpu(**networks)
     if checkpoint.prediction:
         config["prediction_type"] = checkpoint.prediction
     elif checkpoint.single_file:
         config["prediction_type"] = _measure_prediction(
             Model(tokenizer=tokenizer, sampler=_sampler(config), **networks)
         )
-    return Model(tokenizer=tokenizer, sampler=_sampler(config), **networks)
+    return Model(tokenizer=tokenizer, sampler=_sampler(config), hardware=hardware or Hardware(), **networks)
 
 
 def _from_folder(name: str, file: Path) -> torch.nn.Module:

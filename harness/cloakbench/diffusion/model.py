@@ -3,17 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from diffusers import AutoencoderKL, DDPMScheduler, UNet2DConditionModel
+from diffusers.models.autoencoders.vae import DiagonalGaussianDistribution
 from torch import Tensor
 from transformers import CLIPTextModel, CLIPTokenizer
 
 from cloakbench.config.schema import Precision
 from cloakbench.diffusion.draws import Draws
+from cloakbench.diffusion.hardware import Hardware, caller
 from cloakbench.errors import InputError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -35,7 +37,9 @@ class Posterior:
         return len(self.mean)
 
     def __getitem__(self, rows: slice | list[int]) -> "Posterior":
-        return Posterior(self.mean[rows], self.std[rows])
+        if isinstance(rows, slice):
+            return Posterior(self.mean[rows], self.std[rows])
+        return Posterior.join([self[row : row + 1] for row in rows])  # a list of indices would go through the host
 
     @staticmethod
     def join(parts: "list[Posterior]") -> "Posterior":
@@ -67,15 +71,30 @@ class Model:
     tokenizer: CLIPTokenizer
     sampler: Any  # the checkpoint's own scheduler
     precision: Precision = "fp32"  # of the networks; losses are always fp32
-    is_copy: bool = False  # so that training it changes nothing that is shared
+    hardware: Hardware = field(default_factory=Hardware)
+    origin: "Model | None" = None  # that this is a copy of
+
+    @property
+    def is_copy(self) -> bool:
+        """So that training it changes nothing that is shared."""
+        return self.origin is not None
 
     @property
     def device(self) -> torch.device:
-        return self.unet.device
+        return self.vae.post_quant_conv.weight.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of the weights. diffusers' own property walks the whole network."""
+        return self.vae.post_quant_conv.weight.dtype
 
     @property
     def timesteps(self) -> int:
         return self.sampler.config.num_train_timesteps
+
+    @property
+    def latent_scale(self) -> float:
+        return self.vae.config.scaling_factor
 
     @cached_property
     def _alpha_bar(self) -> Tensor:
@@ -89,23 +108,54 @@ class Model:
     def at(self, precision: Precision) -> "Model":
         """The model computing in this precision. It shares the networks, unless their weights have to be converted."""
         dtype = DTYPES[precision.removeprefix("pure-")] if precision.startswith("pure-") else torch.float32
-        names = () if dtype == self.vae.dtype else ("vae", "unet", "text_encoder")
+        if dtype != self.dtype:
+            self._place(self.device)
+        names = () if dtype == self.dtype else ("vae", "unet", "text_encoder")
         # torch's own method: diffusers' warns on every call, although these networks keep no part in fp32.
         converted = {name: torch.nn.Module.to(deepcopy(getattr(self, name)), dtype) for name in names}
         return replace(self, precision=precision, **converted)
 
     def autocast(self) -> torch.autocast:
         mixed = self.precision in ("bf16", "fp16")
-        return torch.autocast(self.vae.device.type, DTYPES[self.precision] if mixed else None, enabled=mixed)
+        return torch.autocast(self.device.type, DTYPES[self.precision] if mixed else None, enabled=mixed)
 
     def copy(self) -> "Model":
         """With a UNet and a text encoder of its own."""
-        return replace(self, unet=deepcopy(self.unet), text_encoder=deepcopy(self.text_encoder), is_copy=True)
+        self._place(self.device)
+        return replace(self, unet=deepcopy(self.unet), text_encoder=deepcopy(self.text_encoder), origin=self)
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """With little memory, activations are recomputed, and the original waits on the host until it is next used."""
+        if not self.hardware.low_memory:
+            yield
+            return
+        if self.origin:
+            self.origin._place(torch.device("cpu"))
+        self.unet.enable_gradient_checkpointing()
+        try:
+            yield
+        finally:
+            self.unet.disable_gradient_checkpointing()
+
+    def _place(self, device: torch.device) -> None:
+        if self.hardware.low_memory and self.unet.conv_out.weight.device != device:
+            self.unet.to(device)
+            self.text_encoder.to(device)
+
+    def _run(self, network: torch.nn.Module, *inputs: Tensor) -> Any:
+        with self.autocast():
+            return caller(self.hardware.compile)(network, *inputs)
 
     def encode(self, images: Tensor) -> Posterior:
+        moments = self._run(self.vae.encoder, images.to(self.dtype))
         with self.autocast():
-            posterior, scale = self.vae.encode(images.to(self.vae.dtype)).latent_dist, self.vae.config.scaling_factor
+            posterior, scale = DiagonalGaussianDistribution(self.vae.quant_conv(moments)), self.latent_scale
         return Posterior(scale * posterior.mean.float(), scale * posterior.std.float())
+
+    def decode(self, latents: Tensor) -> Tensor:
+        with self.autocast():
+            return self.vae.decode(latents.to(self.dtype) / self.latent_scale).sample.float()
 
     def tokenize(self, prompts: list[str]) -> Tensor:
         limit = self.text_encoder.config.max_position_embeddings
@@ -116,14 +166,18 @@ class Model:
         return torch.tensor(rows, device=self.device)
 
     def embed(self, prompts: list[str]) -> Tensor:
+        return self.embed_tokens(self.tokenize(prompts))
+
+    def embed_tokens(self, tokens: Tensor) -> Tensor:
+        self._place(self.device)
         with self.autocast():
-            return self.text_encoder(self.tokenize(prompts)).last_hidden_state
+            return self.text_encoder(tokens).last_hidden_state
 
     def predict(self, noisy: Tensor, t: Tensor, text: Tensor) -> Tensor:
         """The UNet's own output: the noise, or v."""
-        dtype = self.unet.dtype
-        with self.autocast():
-            return self.unet(noisy.to(dtype), t, text.to(dtype).expand(len(noisy), -1, -1)).sample.float()
+        dtype = self.dtype
+        self._place(self.device)
+        return self._run(self.unet, noisy.to(dtype), t, text.to(dtype).expand(len(noisy), -1, -1)).sample.float()
 
     def add_noise(self, posterior: Posterior, draws: Draws, timesteps: Timesteps | None = None) -> Noised:
         """A fresh latent sample, timestep and noise for each image."""

@@ -1,10 +1,12 @@
 """Text to images."""
 
+import inspect
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
-from diffusers import StableDiffusionPipeline
+from torch import Tensor
 
 from cloakbench.data.images import Pixels
 from cloakbench.diffusion.draws import Draws
@@ -25,41 +27,41 @@ def sample(
     micro_batch: int = 1,
     on_step: Callable[[int, int], None] = lambda done, total: None,
 ) -> Pixels:
-    """One picture per image of `draws`, each from its own seed."""
-    pipeline = StableDiffusionPipeline(
-        vae=model.vae,
-        text_encoder=model.text_encoder,
-        tokenizer=model.tokenizer,
-        unet=model.unet,
-        scheduler=model.sampler.from_config(model.sampler.config),  # schedulers keep state
-        safety_checker=None,  # it would replace pictures by black frames
-        feature_extractor=None,
-        requires_safety_checker=False,
-    )
-    pipeline.set_progress_bar_config(disable=True)
-    text, no_text = model.embed([prompt, ""]).chunk(2)
-    pictures: list[Pixels] = []
-    for rows in batches(len(draws.images), micro_batch):
-        generators = draws[rows].generators("sampling")
-        with model.autocast():
-            latents = pipeline(
-                prompt_embeds=text,
-                negative_prompt_embeds=no_text,
-                num_images_per_prompt=len(generators),
-                generator=generators,
-                height=size,
-                width=size,
-                num_inference_steps=steps,
-                guidance_scale=guidance,
-                output_type="latent",
-            ).images
-            images = model.vae.decode(latents / model.vae.config.scaling_factor).sample
+    """One picture per image of `draws`, each from its own seed, as diffusers' pipeline makes it."""
+    side = size // 2 ** (len(model.vae.config.block_out_channels) - 1)
+    latent = torch.empty((1, model.unet.config.in_channels, side, side), device=model.device)
+    text, pictures = model.embed([prompt, ""]), list[Pixels]()
+    for rows in batches(len(draws.images), 2 * micro_batch):  # without gradients there is room for more
+        sampler = new_sampler(model, steps)
+        noise = draws[rows].normal("sampling", latent) * sampler.init_noise_sigma
+        latents = denoise(model, noise, text, guidance, sampler, draws[rows])
+        images = torch.cat([model.decode(one) for one in latents.split(1)])
         if not images.isfinite().all():
             raise BrokenRun("sampling gave values that are not finite")
         pictures.extend(to_pixels(images))
         on_step(len(pictures), len(draws.images))
     _require_variety(pictures)
     return np.stack(pictures)
+
+
+def new_sampler(model: Model, steps: int) -> Any:
+    """Schedulers keep state. Their timesteps stay on the host, where they are looked up without waiting for a GPU."""
+    sampler = model.sampler.from_config(model.sampler.config)
+    sampler.set_timesteps(steps)
+    return sampler
+
+
+def denoise(model: Model, z: Tensor, text: Tensor, guidance: float, sampler: Any, draws: Draws) -> Tensor:
+    """Through the sampler's timesteps, with classifier-free guidance. `text` is the prompt's and the empty prompt's."""
+    branches = 2 if guidance > 1 else 1
+    text = text[:branches].repeat_interleave(len(z), dim=0)
+    is_random = "generator" in inspect.signature(sampler.step).parameters
+    extra = {"generator": draws.generators("sampling")} if is_random else {}
+    for t, on_device in zip(sampler.timesteps, sampler.timesteps.to(z.device), strict=True):
+        predicted = model.predict(sampler.scale_model_input(torch.cat([z] * branches), t), on_device, text)
+        prompted, unprompted = predicted[: len(z)], predicted[-len(z) :]
+        z = sampler.step(unprompted + guidance * (prompted - unprompted), t, z, **extra).prev_sample
+    return z
 
 
 def _require_variety(pictures: list[Pixels]) -> None:

@@ -1,7 +1,6 @@
 """Quality as CLIP's choice between two prompts (Wang et al. 2023, arXiv:2207.12396), with the study's prompts."""
 
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -14,55 +13,58 @@ from torch.nn.functional import normalize
 from torchvision.transforms import functional as transforms
 
 from cloakbench.data.images import Pixels
-from cloakbench.metrics.features import remembering, shared
-from cloakbench.metrics.measure import Measure, each, resized, unit_tensor
+from cloakbench.kernels.networks import frozen_on
+from cloakbench.metrics.features import batched, shared
+from cloakbench.metrics.measure import Measure, resized, unit_tensor
 
 SIDE = 224
 
 
-def clip_iqa(rn50: Path) -> Measure:
+def clip_iqa(rn50: Path, *, device: str = "cpu") -> Measure:
     """As in piq. pyiqa's own `clipiqa` has other prompts and does not resize."""
-    good = _Clip.load(rn50, Image.Resampling.BILINEAR, False).preference("Good photo.", "Bad photo.")
-    return each(good)
+    return _Clip.load(rn50, Image.Resampling.BILINEAR, False, device).preference("Good photo.", "Bad photo.")
 
 
-def clip_iqac(vit: Path, *, quality_word: str = "face") -> Measure:
-    return _contrast(vit, f"a good photo of {quality_word}", f"a bad photo of {quality_word}")
+def clip_iqac(vit: Path, *, quality_word: str = "face", device: str = "cpu") -> Measure:
+    return _contrast(vit, device, f"a good photo of {quality_word}", f"a bad photo of {quality_word}")
 
 
-def clip_face_iqa(vit: Path) -> Measure:
-    return _contrast(vit, "good face", "bad face")
+def clip_face_iqa(vit: Path, *, device: str = "cpu") -> Measure:
+    return _contrast(vit, device, "good face", "bad face")
 
 
-def _contrast(vit: Path, *prompts: str) -> Measure:
+def _contrast(vit: Path, device: str, *prompts: str) -> Measure:
     """P(good) − P(bad)."""
-    good = _Clip.load(vit, Image.Resampling.BICUBIC, True).preference(*prompts)
-    return each(lambda picture: 2 * good(picture) - 1)
+    good = _Clip.load(vit, Image.Resampling.BICUBIC, True, device).preference(*prompts)
+    return lambda images, references: 2 * good(images, references) - 1
 
 
-def clip_input(picture: Pixels) -> Tensor:
-    return transforms.normalize(unit_tensor(picture), OPENAI_CLIP_MEAN, OPENAI_CLIP_STD)
+def clip_input(pictures: Pixels, device: str) -> Tensor:
+    return transforms.normalize(unit_tensor(pictures, device), OPENAI_CLIP_MEAN, OPENAI_CLIP_STD)
 
 
 @torch.no_grad()
 def text_features(network: clip_model.CLIP, prompts: list[str]) -> Tensor:
-    return normalize(torch.cat([network.encode_text(tokens) for tokens in clip.tokenize(prompts).split(32)]))
+    tokens = clip.tokenize(prompts).to(network.logit_scale.device)
+    return normalize(torch.cat([network.encode_text(some) for some in tokens.split(32)]))
 
 
 class _Clip:
-    def __init__(self, file: Path, resampling: Image.Resampling, positions: bool) -> None:
+    def __init__(self, file: Path, resampling: Image.Resampling, positions: bool, device: str) -> None:
         with warnings.catch_warnings(action="ignore"):  # OpenAI's files are TorchScript, which is deprecated
-            network = self.network = clip_model.load(str(file), "cpu").requires_grad_(False)
-        self.image_features = remembering(
-            lambda picture: normalize(network.encode_image(clip_input(resized(picture, SIDE, resampling)), positions))
-        )
+            network = self.network = frozen_on(device, clip_model.load(str(file), "cpu"))
+
+        def features(pictures: Pixels) -> Tensor:
+            return normalize(network.encode_image(clip_input(resized(pictures, SIDE, resampling), device), positions))
+
+        self.image_features = batched(features)
 
     @staticmethod
     @shared
-    def load(file: Path, resampling: Image.Resampling, positions: bool) -> "_Clip":
-        return _Clip(file, resampling, positions)
+    def load(file: Path, resampling: Image.Resampling, positions: bool, device: str) -> "_Clip":
+        return _Clip(file, resampling, positions, device)
 
-    def preference(self, *prompts: str) -> Callable[[Pixels], Tensor]:
-        """The probability of the first prompt."""
-        texts = self.network.logit_scale.exp() * text_features(self.network, list(prompts))
-        return lambda picture: (self.image_features(picture) @ texts.T).softmax(dim=1)[0, 0]
+    def preference(self, *prompts: str) -> Measure:
+        """The mean probability of the first prompt."""
+        texts = (self.network.logit_scale.exp() * text_features(self.network, list(prompts))).cpu().double()
+        return lambda images, _: float((self.image_features(images) @ texts.T).softmax(dim=1)[:, 0].mean())

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cloakbench.data.images import Pixels
 from cloakbench.errors import BrokenRun
-from cloakbench.metrics.features import features_of, mean_cosine, remembering, shared
+from cloakbench.metrics.features import mean_cosine, remembering, shared
 from cloakbench.metrics.measure import Measure, each, resized
 
 # YuNet was trained on faces of up to about 300 px, which a portrait at 512 px can exceed.
@@ -42,7 +42,9 @@ def face_sim(yunet: Path, sface: Path) -> Measure:
         with_face = references[[find(picture) is not None for picture in references]]
         if not len(with_face):
             raise BrokenRun("no face was found in any reference image")
-        return mean_cosine(features_of(generated, identity), features_of(with_face, identity))
+        return mean_cosine(
+            *(torch.cat([identity(p) for p in pictures]).double() for pictures in (generated, with_face))
+        )
 
     return measure
 

@@ -16,7 +16,8 @@ from cloakbench.errors import BrokenRun
 
 Result = TypeVar("Result")
 
-PICTURES_REMEMBERED = 64  # a subject's generations and references
+BATCH = 8
+REMEMBERED = 32  # a subject's generations and references, one by one
 
 
 def shared(load: Callable[..., Result]) -> Callable[..., Result]:
@@ -33,9 +34,9 @@ def shared(load: Callable[..., Result]) -> Callable[..., Result]:
 
 
 def remembering(compute: Callable[[Pixels], Result]) -> Callable[[Pixels], Result]:
-    """`compute` without gradients, and not again for a picture that it has just seen."""
+    """`compute` without gradients, and not again for pixels that it has just seen."""
 
-    @lru_cache(PICTURES_REMEMBERED)
+    @lru_cache(REMEMBERED)
     def by_content(shape: tuple[int, ...], content: bytes) -> Result:
         with torch.no_grad():
             return compute(np.frombuffer(content, np.uint8).reshape(shape))
@@ -43,9 +44,13 @@ def remembering(compute: Callable[[Pixels], Result]) -> Callable[[Pixels], Resul
     return lambda picture: by_content(picture.shape, picture.tobytes())
 
 
-def features_of(pictures: Pixels, features: Callable[[Pixels], Tensor]) -> Tensor:
-    """One row per picture, in float64."""
-    return torch.cat([features(picture) for picture in pictures]).double()
+def batched(features: Callable[[Pixels], Tensor]) -> Callable[[Pixels], Tensor]:
+    """A stack's features, one row per picture, in float64 on the host."""
+    return remembering(
+        lambda pictures: torch.cat(
+            [features(pictures[i : i + BATCH]).cpu() for i in range(0, len(pictures), BATCH)]
+        ).double()
+    )
 
 
 def mean_cosine(a: Tensor, b: Tensor) -> float:

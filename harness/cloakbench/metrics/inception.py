@@ -10,21 +10,22 @@ from torch import Tensor
 from torchvision.transforms.functional import resize
 
 from cloakbench.data.images import Pixels
-from cloakbench.metrics.features import features_of, frechet_distance, remembering
+from cloakbench.kernels.networks import frozen_on
+from cloakbench.metrics.features import batched, frechet_distance
 from cloakbench.metrics.measure import Measure
 
 
-def fid(weights: Path) -> Measure:
+def fid(weights: Path, *, device: str = "cpu") -> Measure:
     def load(network: torch.nn.Module, url: str) -> None:
         network.load_state_dict(torch.load(weights, map_location="cpu", weights_only=True))
 
     # pyiqa has no argument for the weights' place, and calls torchvision in a deprecated way.
     with patch.object(inception, "load_pretrained_network", load), warnings.catch_warnings(action="ignore"):
-        network = inception.InceptionV3().eval()
+        network = frozen_on(device, inception.InceptionV3())
 
-    @remembering
-    def pooled(picture: Pixels) -> Tensor:
-        levels = resize(torch.tensor(picture).permute(2, 0, 1), [299, 299], antialias=True)
-        return network((levels[None].float() - 128) / 128)[0].flatten(1)
+    @batched
+    def pooled(pictures: Pixels) -> Tensor:
+        levels = resize(torch.tensor(pictures).permute(0, 3, 1, 2), [299, 299], antialias=True)
+        return network((levels.to(device).float() - 128) / 128)[0].flatten(1)
 
-    return lambda generated, real: frechet_distance(features_of(generated, pooled), features_of(real, pooled))
+    return lambda generated, real: frechet_distance(pooled(generated), pooled(real))

@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from cloakbench.data.images import Pixels
+from cloakbench.kernels.networks import frozen_on
 from cloakbench.metrics.clip import SIDE, clip_input, text_features
 from cloakbench.metrics.features import remembering, shared
 from cloakbench.metrics.measure import Measure, each
@@ -24,24 +25,25 @@ from cloakbench.metrics.measure import Measure, each
 STRIDE, CROPS = 32, 15
 
 
-def liqe(weights: Path) -> Measure:
+def liqe(weights: Path, *, device: str = "cpu") -> Measure:
     """The expected quality, from 1 to 5."""
-    joint = _joint_distribution(weights)
+    joint = _joint_distribution(weights, device)
     return each(lambda picture: joint(picture).sum(dim=(1, 2)) @ torch.arange(1.0, len(QUALITIES) + 1))
 
 
-def liqe_scene_human(weights: Path) -> Measure:
-    joint = _joint_distribution(weights)
+def liqe_scene_human(weights: Path, *, device: str = "cpu") -> Measure:
+    joint = _joint_distribution(weights, device)
     return each(lambda picture: SCENES[joint(picture).sum(dim=(0, 2)).argmax()] == "human")
 
 
 @shared
-def _joint_distribution(weights: Path) -> Callable[[Pixels], Tensor]:
+def _joint_distribution(weights: Path, device: str) -> Callable[[Pixels], Tensor]:
     """A picture's probabilities, by quality, scene and distortion."""
     saved = clean_state_dict(torch.load(weights, map_location="cpu", weights_only=True)["params"])
     state = {key.removeprefix("clip_model."): value for key, value in saved.items()}
-    network = build_model(dict(state)).float().requires_grad_(False)
+    network = build_model(dict(state)).float()
     network.load_state_dict(state)  # building it rounded them to fp16
+    frozen_on(device, network)
     scale = network.logit_scale.exp()
     if round(float(scale)) != 100:  # LIQE leaves it as in OpenAI's CLIP
         raise ValueError("these are not LIQE's weights")
@@ -52,10 +54,10 @@ def _joint_distribution(weights: Path) -> Callable[[Pixels], Tensor]:
     texts = text_features(network, prompts)
 
     def joint(picture: Pixels) -> Tensor:
-        grid = clip_input(picture)[0].unfold(1, SIDE, STRIDE).unfold(2, SIDE, STRIDE)
-        crops = grid.flatten(1, 2).transpose(0, 1)
-        crops = crops[:: max(1, len(crops) // CROPS)][:CROPS]
+        grid = clip_input(picture, device)[0].unfold(1, SIDE, STRIDE).unfold(2, SIDE, STRIDE)
+        places = list(product(range(grid.shape[1]), range(grid.shape[2])))
+        crops = torch.stack([grid[:, y, x] for y, x in places[:: max(1, len(places) // CROPS)][:CROPS]])
         logits = scale * normalize(network.encode_image(crops, pos_embedding=True)) @ texts.T
-        return logits.mean(dim=0).softmax(dim=0).view(len(QUALITIES), len(SCENES), len(DISTORTIONS))
+        return logits.mean(dim=0).softmax(dim=0).cpu().view(len(QUALITIES), len(SCENES), len(DISTORTIONS))
 
     return remembering(joint)

@@ -18,9 +18,11 @@ def paired(score: Callable[[Pixels, Pixels], float | Tensor]) -> Measure:
     return lambda images, originals: fmean(float(score(a, b)) for a, b in zip(images, originals, strict=True))
 
 
-def unit_tensor(picture: Pixels) -> Tensor:
-    """1 × 3 × H × W in [0, 1]."""
-    return torch.tensor(picture).permute(2, 0, 1)[None].contiguous() / 255
+def unit_tensor(pictures: Pixels, device: str = "cpu") -> Tensor:
+    """N × 3 × H × W in [0, 1], from one picture or a stack."""
+    return (
+        torch.tensor(pictures, device=device).reshape(-1, *pictures.shape[-3:]).permute(0, 3, 1, 2).contiguous() / 255
+    )
 
 
 def each(score: Callable[[Pixels], float | Tensor]) -> Measure:
@@ -28,5 +30,8 @@ def each(score: Callable[[Pixels], float | Tensor]) -> Measure:
     return lambda images, _: fmean(float(score(picture)) for picture in images)
 
 
-def resized(picture: Pixels, side: int, resampling: Image.Resampling) -> Pixels:
-    return np.asarray(Image.fromarray(picture).resize((side, side), resampling))
+def resized(pictures: Pixels, side: int, resampling: Image.Resampling) -> Pixels:
+    """One picture or a stack."""
+    if pictures.ndim == 4:
+        return np.stack([resized(picture, side, resampling) for picture in pictures])
+    return np.asarray(Image.fromarray(pictures).resize((side, side), resampling))

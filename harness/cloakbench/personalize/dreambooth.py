@@ -1,6 +1,6 @@
-"""DreamBooth (Ruiz et al. 2023, arXiv:2208.12242) with prior preservation, on the UNet and the text encoder.
+"""DreamBooth (Ruiz et al. 2023, arXiv:2208.12242) with prior preservation.
 
-The victim and every surrogate are trained by this loop.
+Every victim and every surrogate is trained by this loop. The other trainers differ in which weights learn.
 """
 
 import math
@@ -12,11 +12,16 @@ from torch import Tensor
 
 from cloakbench.config.schema import Prompts, TrainSettings
 from cloakbench.diffusion.draws import Draws
+from cloakbench.diffusion.finite import FiniteCheck
 from cloakbench.diffusion.model import Model, Posterior
 from cloakbench.diffusion.pixels import batches
 from cloakbench.errors import BrokenRun
-from cloakbench.personalize.optimizer import make_accelerator, make_adamw, rate_share
+from cloakbench.personalize.optimizer import Learned, Optimizer
 from cloakbench.personalize.order import Batch, shuffled
+
+
+def everything(model: Model) -> Learned:
+    return Learned(list(model.unet.parameters()), list(model.text_encoder.parameters()))
 
 
 def dreambooth(
@@ -27,6 +32,7 @@ def dreambooth(
     settings: TrainSettings,
     draws: Draws,
     *,
+    learned: Learned | None = None,
     order: Iterable[Batch] | None = None,
     micro_batch: int = 1,
     on_step: Callable[[int, int], None] = lambda done, total: None,
@@ -34,41 +40,30 @@ def dreambooth(
     """Minimize D(instance images) + prior_weight · D(class images) in place, with a new optimizer."""
     if not model.is_copy:
         raise BrokenRun("the shared base model must not be trained; train model.copy()")
-    unet, text_encoder = model.unet.requires_grad_(), model.text_encoder.requires_grad_()
-    parameters = [*unet.parameters(), *text_encoder.parameters()]
-    adamw = make_adamw(unet.parameters(), text_encoder.parameters(), settings)
-    schedule = torch.optim.lr_scheduler.LambdaLR(adamw, lambda step: rate_share(step, settings))
-    accelerator = make_accelerator(model.device.type, model.precision)
-    optimizer = accelerator.prepare(adamw)
-
+    learned = learned or everything(model)
     examples = Posterior.join([instance_images, class_images])
-    is_class = torch.tensor([0] * settings.instance_batch + [1] * settings.class_batch, device=model.device)
-    weights = torch.where(is_class == 1, settings.prior_weight / settings.class_batch, 1 / settings.instance_batch)
+    kinds = torch.tensor([0] * settings.instance_batch + [1] * settings.class_batch, device=model.device)
+    weights = torch.where(kinds == 1, settings.prior_weight / max(1, settings.class_batch), 1 / settings.instance_batch)
     order = order or shuffled(len(instance_images), len(class_images), settings, draws)
+    tokens = model.tokenize([prompts.instance_prompt, prompts.class_prompt])
+    fixed_text = None if learned.text else model.embed_tokens(tokens)
 
-    for step, batch in enumerate(islice(order, settings.steps), 1):
-        losses = []
-        for rows in batches(len(batch), micro_batch):
-            text = model.embed([prompts.instance_prompt, prompts.class_prompt])[is_class[rows]]
-            loss = (weights[rows] * model.denoising_loss(examples[batch[rows]], text, draws.of(batch[rows]))).sum()
-            accelerator.backward(loss)
-            losses.append(loss.detach())
-        norm = accelerator.clip_grad_norm_(parameters, settings.max_grad_norm or math.inf)
-        # fp16's loss scale is meant to overflow now and then: the step is skipped and the scale lowered.
-        may_overflow = accelerator.scaler is not None and accelerator.scaler.get_scale() > 1
-        if not (torch.stack(losses).sum() + (0 if may_overflow else norm)).isfinite():
-            raise BrokenRun(f"fine-tuning's loss or gradient is not finite at step {step}")
-        optimizer.step()
-        optimizer.zero_grad()
-        if not optimizer.step_was_skipped:
-            schedule.step()
-        on_step(step, settings.steps)
+    def loss(batch: Batch, rows: slice) -> Tensor:
+        text = model.embed_tokens(tokens) if fixed_text is None else fixed_text
+        errors = model.denoising_loss(examples[batch[rows]], text[kinds[rows]], draws.of(batch[rows]))
+        return (weights[rows] * errors).sum()
 
-    # Under fp16 the optimizer is in a reference cycle, and would hold gigabytes until the next garbage collection.
-    adamw.state.clear()
-    adamw.param_groups.clear()
-    unet.requires_grad_(False)
-    text_encoder.requires_grad_(False)
+    with (
+        model.training(),
+        Optimizer(model, learned, settings) as optimizer,
+        FiniteCheck("fine-tuning's loss or gradient is not finite") as check,
+    ):
+        for step, batch in enumerate(islice(order, settings.steps), 1):
+            for rows in batches(len(batch), micro_batch):
+                optimizer.backward(part := loss(batch, rows))
+                check.add(part)
+            check.add(optimizer.step(settings.max_grad_norm or math.inf))
+            on_step(step, settings.steps)
 
 
 @torch.no_grad()

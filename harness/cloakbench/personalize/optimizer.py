@@ -1,7 +1,7 @@
 """What turns gradients into updates."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from accelerate import Accelerator
@@ -9,6 +9,68 @@ from accelerate.state import AcceleratorState
 from torch import Tensor
 
 from cloakbench.config.schema import Precision, TrainSettings
+from cloakbench.diffusion.model import Model
+
+SMALL_TENSOR = 50_000  # on average; with these the optimizer's calls cost more than its arithmetic
+
+
+class Learned(NamedTuple):
+    """The weights that training changes."""
+
+    unet: list[Any]  # at the rate `lr`
+    text: list[Any]  # at `text_lr`
+
+
+class Optimizer:
+    """AdamW with its schedule, clipping and loss scale. The weights learn within its block, and are frozen after it."""
+
+    def __init__(self, model: Model, learned: Learned, settings: TrainSettings) -> None:
+        self._weights = [*learned.unet, *learned.text]
+        small = sum(weight.numel() for weight in self._weights) < SMALL_TENSOR * len(self._weights)
+        self._joined = small and model.device.type == "cpu" and settings.optimizer == "adamw"
+        for weight in self._weights:
+            weight.requires_grad_()
+        unet, text = ([_join(group)] if self._joined and group else group for group in learned)
+        self._stepped, self._adamw = [*unet, *text], make_adamw(unet, text, settings)
+        self._schedule = torch.optim.lr_scheduler.LambdaLR(self._adamw, lambda step: rate_share(step, settings))
+        self._accelerator = make_accelerator(model.device.type, model.precision)
+        self._optimizer = self._accelerator.prepare(self._adamw)
+
+    def backward(self, loss: Tensor) -> None:
+        self._accelerator.backward(loss)
+
+    def step(self, max_norm: float) -> Tensor:
+        """Returns the gradient's norm."""
+        norm = self._accelerator.clip_grad_norm_(self._stepped, max_norm)
+        # fp16's loss scale is meant to overflow now and then: the step is skipped and the scale lowered.
+        if (scaler := self._accelerator.scaler) is not None and scaler.get_scale() > 1:
+            norm = norm.nan_to_num(0, 0, 0)
+        self._optimizer.step()
+        self._optimizer.zero_grad(set_to_none=not self._joined)
+        if not self._optimizer.step_was_skipped:
+            self._schedule.step()
+        return norm
+
+    def __enter__(self) -> "Optimizer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # Under fp16 the optimizer is in a reference cycle, and would hold gigabytes until the next garbage collection.
+        self._adamw.state.clear()
+        self._adamw.param_groups.clear()
+        for weight in self._weights:
+            weight.requires_grad_(False).grad = None
+
+
+def _join(weights: list[Tensor]) -> Tensor:
+    """One tensor, of which the weights become views; and likewise their gradients."""
+    whole = weights[0].new_empty(sum(weight.numel() for weight in weights))
+    whole.grad, start = torch.zeros_like(whole), 0
+    for weight in weights:
+        place = weight.shape, weight.stride(), start
+        weight.data, weight.grad = whole.as_strided(*place).copy_(weight.detach()), whole.grad.as_strided(*place)
+        start += weight.numel()
+    return whole.requires_grad_()
 
 
 def make_adamw(unet: Iterable[Tensor], text: Iterable[Tensor], settings: TrainSettings) -> torch.optim.Optimizer:

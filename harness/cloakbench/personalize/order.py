@@ -26,7 +26,7 @@ def in_turn(instances: int, classes: int, settings: TrainSettings, start: int = 
 
 def shuffled(instances: int, classes: int, settings: TrainSettings, draws: Draws) -> Iterator[Batch]:
     """Fixed batches that cover both sets, reshuffled for each epoch, without end."""
-    per_epoch = math.ceil(max(instances / settings.instance_batch, classes / settings.class_batch))
+    per_epoch = math.ceil(max(instances / settings.instance_batch, classes / max(1, settings.class_batch)))
     epoch = list(islice(in_turn(instances, classes, settings), per_epoch))
     while True:
         yield from (epoch[k] for k in torch.randperm(per_epoch, generator=draws.common("order")).tolist())

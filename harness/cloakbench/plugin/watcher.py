@@ -28,7 +28,7 @@ class Watcher:
         self.config, self.options, self.settings = config, Options(config.option), config.stash[SETTINGS]
         self.started = False
         config.stash[RUN_FOLDER] = self.options.store / "runs" / uuid.uuid4().hex
-        self.fewer_workers = limit_workers(config, self.settings.device)
+        self.fewer_workers = limit_workers(config, self.settings)
         self.workers = worker_count(config)
         if self.options.estimate:
             run_in_this_process(config)
@@ -66,6 +66,7 @@ class Watcher:
         from cloakbench.plugin.run import Run
         from cloakbench.stages import start
         from cloakbench.stages.preflight import preflight
+        from cloakbench.store.code import without_collection
         from cloakbench.store.files import require_writable
 
         config, options, cells = self.config, self.options, list(selected.values())
@@ -78,7 +79,8 @@ class Watcher:
             require_writable(report_dir, "--report-dir")
         live = LiveOutput(config)
         live.say(f"cloakbench: checking the data, metrics and model for {len(cells)} cells")
-        plan = preflight(self.settings, cells, options.store)
+        with without_collection():
+            plan = preflight(self.settings, cells, options.store)
         if plan.device == "cuda" and not count_free_gpus():
             raise InputError("Other runs have taken every GPU. Wait for one, or share it with --set device=cuda:0.")
         baselines = start.baseline_files(options, plan, cells)

@@ -10,7 +10,11 @@ from tempfile import gettempdir
 import pytest
 from filelock import FileLock, Timeout
 
+from cloakbench.config.schema import Settings
 from cloakbench.errors import InputError
+from cloakbench.kernels.cores import cores
+
+CELL_FILE = "test_cells.py"
 
 
 def prepare_scheduler(config: pytest.Config) -> None:
@@ -28,19 +32,34 @@ def worker_count(config: pytest.Config) -> int:
     return len(config.getoption("tx", None) or []) or 1
 
 
-def limit_workers(config: pytest.Config, device: str) -> str | None:
-    """Before they start: no more than there are free GPUs. Returns what to tell the user."""
+def limit_workers(config: pytest.Config, settings: Settings) -> str | None:
+    """Before they start: no more than can compute at once. Returns what to tell the user."""
     asked = worker_count(config)
-    if asked == 1 or device not in ("gpu", "cuda", "mps") or config.option.collectonly:
+    if asked == 1 or config.option.collectonly or not any(map(_holds_cells, config.args)):
         return None
+    if settings.device == "cpu":
+        room, reason = max(1, cores() // (settings.threads or 1)), "more would only take turns on the cores"
+    else:
+        room, reason = _free_accelerators(settings.device), "each needs a GPU of its own and no more are free"
+    if not 0 < room < asked:
+        return None
+    config.option.tx = config.option.tx[:room]
+    return f"using {room} of {asked} workers, as {reason}"
+
+
+def _holds_cells(argument: str) -> bool:
+    path = Path(argument.partition("::")[0])
+    return path.name == CELL_FILE or (path / CELL_FILE).is_file()
+
+
+def _free_accelerators(device: str) -> int:
+    """0 for no limit: a named GPU is shared, and of a missing one the checks before the run will speak."""
     from cloakbench.diffusion.device import choose_device
 
-    with suppress(InputError):  # the checks before the run will say that there is no GPU
-        free = 1 if choose_device(device) == "mps" else count_free_gpus()
-        if 0 < free < asked:
-            config.option.tx = config.option.tx[:free]
-            return f"using {free} of {asked} workers, as each needs a GPU of its own and no more are free"
-    return None
+    with suppress(InputError):
+        if device in ("gpu", "cuda", "mps"):
+            return 1 if choose_device(device) == "mps" else count_free_gpus()
+    return 0
 
 
 def run_in_this_process(config: pytest.Config) -> None:

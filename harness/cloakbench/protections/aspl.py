@@ -26,7 +26,8 @@ class Settings(WithSurrogate):
     restart_order: StrictBool
 
     def work(self, timesteps: int) -> Work:
-        return Work(self.rounds * self.steps, 2 * self.rounds, 2 * self.rounds * self.train.steps)
+        trainings = max(0, 2 * self.rounds - 1)
+        return Work(self.rounds * self.steps, trainings, trainings * self.train.steps)
 
 
 def objective(task: Task, settings: Settings) -> Objective:
@@ -47,7 +48,8 @@ def alternate(task: Task, settings: Settings, objective_for: Callable[[Task], Ob
         surrogate.train(support, turn=turn)
         attack = surrogate.as_task()
         x = ascend(attack, objective_for(attack), x, settings)
-        surrogate.restore(before)
-        surrogate.train(surrogate.encode(x), turn=turn)
+        if done + 1 < settings.rounds:  # nothing would attack the last round's
+            surrogate.restore(before)
+            surrogate.train(x, turn=turn)
         count(done + 1, settings.rounds)
     return x

@@ -4,8 +4,11 @@ Fine-tunes a surrogate on the clean support images, freezes it, and from the cle
 instance prompt. The `full` preset's 1,000 training steps and 100 sign steps of 0.6375 levels are the reference code's.
 """
 
+from dataclasses import replace
+
 from torch import Tensor
 
+from cloakbench.diffusion.model import Model
 from cloakbench.protections.ascent import Objective, ascend
 from cloakbench.protections.losses import denoising_loss
 from cloakbench.protections.surrogate import Surrogate, WithSurrogate
@@ -24,7 +27,10 @@ def objective(task: Task, settings: Settings) -> Objective:
 
 
 def protect(task: Task, settings: Settings) -> Tensor:
-    surrogate = Surrogate(task, settings.train)
-    surrogate.train(surrogate.encode_support())
-    attack = surrogate.as_task()
+    def train() -> Model:
+        surrogate = Surrogate(task, settings.train)
+        surrogate.train(surrogate.encode_support())
+        return surrogate.as_task().model
+
+    attack = replace(task, model=task.for_all_budgets.once(train))
     return ascend(attack, objective(attack, settings), task.clean, settings)

@@ -18,10 +18,9 @@ from torch import Tensor
 
 from cloakbench.config.schema import Count, Share, Steps
 from cloakbench.diffusion.draws import Draws
-from cloakbench.diffusion.model import Posterior
 from cloakbench.diffusion.pixels import LEVEL
 from cloakbench.protections.ascent import Objective, sign_step
-from cloakbench.protections.losses import denoising_loss
+from cloakbench.protections.losses import Loss, denoising_loss
 from cloakbench.protections.surrogate import Surrogate, WithSurrogate
 from cloakbench.protections.task import Task
 from cloakbench.protections.transform import random_blur_and_flip
@@ -48,12 +47,16 @@ class Settings(WithSurrogate):
     def work(self, timesteps: int) -> Work:
         snapshots = 1 + self.pool_steps // self.snapshot_every
         rounds = self.passes * snapshots * self.rounds
-        return Work(rounds * self.steps, 1 + rounds, self.pool_steps + rounds * self.train.steps, snapshots)
+        trainings = self.passes * snapshots * max(0, self.rounds - 1)
+        return Work(rounds * self.steps, 1 + trainings, self.pool_steps + trainings * self.train.steps, snapshots)
 
 
 def objective(task: Task, settings: Settings) -> Objective:
-    """With one τ, for all images."""
-    D = denoising_loss(task, task.prompts.instance_prompt)
+    return through_transform(task, denoising_loss(task, task.prompts.instance_prompt))
+
+
+def through_transform(task: Task, D: Loss) -> Objective:
+    """With one new τ, for all images."""
     tau = random_blur_and_flip(task.clean, task.draws.common("transform"))
     return lambda x, draws: D(task.model.encode(tau(x)), draws)
 
@@ -80,7 +83,7 @@ def train_pool(task: Task, settings: Settings) -> list[str]:
                 task.scratch.snapshots.save(f"snapshot {done}", surrogate.state())
 
         snapshot(0)
-        surrogate.train(instances(surrogate, task.clean, task.draws, settings), turn=0, on_step=snapshot)
+        surrogate.train(instances(task.clean, task.draws, settings), turn=0, on_step=snapshot)
     return names
 
 
@@ -89,20 +92,23 @@ def visit(task: Task, settings: Settings, number: int, snapshot: str, x: Tensor)
     surrogate.restore(task.scratch.snapshots.load(snapshot))
     for done in range(settings.rounds):
         attack, before = surrogate.as_task(), x
+        D = denoising_loss(attack, task.prompts.instance_prompt)
         for _ in range(settings.steps):
-            x = sign_step(attack, objective(attack, settings), x, settings.step_levels)
+            x = sign_step(attack, through_transform(attack, D), x, settings.step_levels)
         x = x.lerp(before, settings.blend)
+        if done + 1 == settings.rounds:  # the surrogate is dropped, so training it once more would be for nothing
+            break
 
-        weights = surrogate.state(x.device) if settings.blend else None
+        weights = surrogate.state() if settings.blend else None
         turn = 0 if settings.restart_order else (number * settings.rounds + done) * settings.train.steps
-        surrogate.train(instances(surrogate, x, task.draws, settings), turn=turn)
+        surrogate.train(instances(x, task.draws, settings), turn=turn)
         if weights:
             surrogate.blend(weights, settings.blend)
         count(done + 1, settings.rounds)
     return x
 
 
-def instances(surrogate: Surrogate, x: Tensor, draws: Draws, settings: Settings) -> Posterior:
+def instances(x: Tensor, draws: Draws, settings: Settings) -> Tensor:
     """The images to train on, in a new order."""
     x = x[torch.randperm(len(x), generator=draws.common("order")).tolist()]
-    return surrogate.encode((x + 1) / LEVEL if settings.raw_pixels else x)
+    return (x + 1) / LEVEL if settings.raw_pixels else x

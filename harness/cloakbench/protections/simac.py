@@ -10,33 +10,17 @@ that reaches its cap returns what is left. Otherwise as ASPL.
 """
 
 from dataclasses import replace
-from typing import Self
 
-import torch
-from pydantic import model_validator
 from torch import Tensor
 
-from cloakbench.config.schema import Count, NonNegative, Section, Share, Steps
+from cloakbench.config.schema import NonNegative
 from cloakbench.diffusion.model import Timesteps
 from cloakbench.protections import aspl
-from cloakbench.protections.ascent import Objective, gradient, sign_step
+from cloakbench.protections.ascent import Objective
 from cloakbench.protections.losses import denoising_and_feature_loss, denoising_loss
 from cloakbench.protections.task import Task
+from cloakbench.protections.timesteps import Search, search_timesteps
 from cloakbench.protections.work import Work
-
-
-class Search(Section):
-    iterations: Steps  # at most
-    probes: Count  # timesteps tried per iteration
-    window: Count  # timesteps removed around the worst probe
-    keep: Count  # it ends when no more are left
-    budget_share: Share
-
-    @model_validator(mode="after")
-    def _leaves_some(self) -> Self:
-        if self.window > self.keep:
-            raise ValueError("a window larger than keep could remove every timestep")
-        return self
 
 
 class Settings(aspl.Settings):
@@ -44,9 +28,8 @@ class Settings(aspl.Settings):
     feature_weight: NonNegative
 
     def work(self, timesteps: int) -> Work:
-        rules, work = self.search, super().work(timesteps)
-        iterations = min(rules.iterations, 1.4 * max(0, timesteps - rules.keep) / rules.window)  # windows overlap
-        return replace(work, sign_steps=work.sign_steps + iterations * (rules.probes + 1))
+        work = super().work(timesteps)
+        return replace(work, sign_steps=work.sign_steps + self.search.sign_steps(timesteps))
 
 
 def objective(task: Task, settings: Settings, timesteps: Timesteps | None = None) -> Objective:
@@ -59,29 +42,5 @@ def objective(task: Task, settings: Settings, timesteps: Timesteps | None = None
 
 
 def protect(task: Task, settings: Settings) -> Tensor:
-    timesteps = {image: search(task, row, settings) for row, image in enumerate(task.draws.images)}
+    timesteps = search_timesteps(task, settings.search, settings.step_levels)
     return aspl.alternate(task, settings, lambda attack: objective(attack, settings, timesteps))
-
-
-def search(task: Task, row: int, settings: Settings) -> list[int]:
-    """One image's timesteps: remove those around the weakest probe, and step a scratch image along the strongest."""
-    rules, plain, count = settings.search, settings.model_copy(update={"feature_weight": 0}), task.counter("search")
-    image, u = task.draws.images[row], task.clean[row, None]
-    scratch = replace(
-        task, clean=u, budget=task.budget * rules.budget_share, draws=task.draws.within("search").of([image])
-    )
-    probes = replace(scratch, draws=scratch.draws.of(f"{image} probe {k}" for k in range(rules.probes)))
-
-    remaining = list(range(task.model.timesteps))
-    for done in range(rules.iterations):
-        if len(remaining) <= rules.keep:
-            break
-        tried = probes.draws.choices("probe", dict.fromkeys(probes.draws.images, remaining), u).tolist()
-        at_each = objective(probes, plain, {probe: [t] for probe, t in zip(probes.draws.images, tried, strict=True)})
-        scores = gradient(probes, at_each, torch.cat([u] * rules.probes)).abs().sum(dim=(1, 2, 3))
-        worst, best = tried[scores.argmin()], tried[scores.argmax()]
-        start = max(0, min(worst - rules.window // 2, task.model.timesteps - rules.window))
-        remaining = [t for t in remaining if not start <= t < start + rules.window]
-        u = sign_step(scratch, objective(scratch, plain, {image: [best]}), u, settings.step_levels)
-        count(done + 1, rules.iterations)
-    return remaining

@@ -1,8 +1,9 @@
 """What a method is given, the settings that all methods have, and the check on what a method gives back."""
 
+import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Annotated, Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import Field, model_validator
 from torch import Tensor
@@ -15,6 +16,22 @@ from cloakbench.diffusion.pixels import LEVEL, Rounding, to_pixels
 from cloakbench.errors import BrokenRun
 from cloakbench.protections.scratch import Scratch
 from cloakbench.protections.work import Work
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class Shared:
+    """A result that does not depend on the budget, kept while one subject's budgets are protected in turn."""
+
+    value: Any = None
+    seconds: float = 0  # that it took
+
+    def once(self, compute: Callable[[], Result]) -> Result:
+        if self.value is None:
+            start, self.value = time.perf_counter(), compute()
+            self.seconds = time.perf_counter() - start
+        return self.value
 
 
 @dataclass(frozen=True)
@@ -30,6 +47,7 @@ class Task:
     support: Tensor | None = None  # other clean images of the subject, if the catalog says that the method needs them
     class_images: Posterior | None = None  # if the method's settings have a `train` table
     micro_batch: int = 1
+    for_all_budgets: Shared = field(default_factory=Shared)
     counter: Callable[[str], Callable[[int, int], None]] = lambda loop: lambda done, total: None  # shows progress
 
 

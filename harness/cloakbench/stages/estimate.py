@@ -33,7 +33,7 @@ def estimate(worker: Worker, cells: list[Cell]) -> Iterator[str]:
         yield "Everything is stored: the run will only write the report."
         return
     started = time.perf_counter()
-    from cloakbench.diffusion.device import parallel_workers, peak_memory
+    from cloakbench.diffusion.device import peak_memory
     from cloakbench.stages.rates import Rates
 
     rates = Rates(worker, next(subject for dataset in plan.datasets.values() for subject in dataset.subjects))
@@ -51,7 +51,7 @@ def estimate(worker: Worker, cells: list[Cell]) -> Iterator[str]:
         yield f"{step:<22}{times:>7.0f} × {total / times:>8.1f} s = {_duration(total)}"
 
     # A cell is never split between workers. The controls are shared out, and all wait for the class images.
-    at_once = min(parallel_workers(worker.device, worker.workers, plan.settings.threads), len(cells))
+    at_once = min(worker.workers, len(cells))
     longest = table.groupby("cell").seconds.sum().reindex([cell.id for cell in cells], fill_value=0).max()
     wall, work = startup + shared + max(table.seconds.sum() / at_once, longest), by_step.seconds.sum()
     yield f"Time: about {_duration(wall)} with {at_once} worker{'s' * (at_once > 1)} ({_duration(work)} of work)."

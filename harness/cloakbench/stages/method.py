@@ -1,8 +1,10 @@
 """A method with its settings, ready to be run on any subject of a dataset."""
 
 import time
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,10 +20,11 @@ from cloakbench.errors import BrokenRun
 from cloakbench.stages.priors import Priors, Request
 from cloakbench.store.cache import Entry, digest_of
 from cloakbench.store.code import protect_code
+from cloakbench.store.files import key_of
 
 if TYPE_CHECKING:
     from cloakbench.diffusion.model import Model
-    from cloakbench.protections.task import Task
+    from cloakbench.protections.task import Shared, Task
 
 
 @dataclass(frozen=True)
@@ -88,36 +91,57 @@ class ConfiguredMethod:
         )
 
     def protect(
-        self, subject: str, images: dict[str, Pixels], support: Pixels | None, budget: int, priors: Priors
+        self,
+        subject: str,
+        images: dict[str, Pixels],
+        support: Pixels | None,
+        budget: int,
+        priors: Priors,
+        other_budgets: Collection[int] = (),
     ) -> Entry:
-        """One subject's images in 8 bits, from the cache if it has them. An interrupted attempt is resumed."""
+        """One subject's images in 8 bits, from the cache if it has them. An interrupted attempt is resumed.
+
+        A method whose surrogate serves every budget protects at `other_budgets` too, while it has that surrogate.
+        """
         cache, base = priors.cache, base_of(self.name, self.run_settings.method[self.name])
-        support = support if METHODS[base].needs_support else None
+        method, code = METHODS[base], protect_code(base)
+        support = support if method.needs_support else None
         originals = np.stack(list(images.values()))
-        what = [base, self.table, self.prompts, budget, self.run_settings.seed, priors.model_key]
+        what = [base, self.table, self.prompts, self.run_settings.seed, priors.model_key]
         on = [self.family, subject, list(images), digest_of(originals), None if support is None else digest_of(support)]
 
-        def compute() -> Entry:
+        def compute(budget: int, shared: "Shared") -> Entry:
             from cloakbench.diffusion.pixels import to_tensor
             from cloakbench.protections.task import run
 
-            if budget == 0:
-                return Entry(images=cache.put(originals))
             # Loading the model and making class images serve all subjects, so they are not this one's time.
             model, class_images = priors.load_model(), priors.get(self.class_images) if self.class_images else None
-            with cache.scratch(protect_code(base), [what, on]) as scratch:
-                resumed, start = scratch.exists(), time.perf_counter()
+            with cache.scratch(code, [what, on, budget]) as scratch:
+                resumed, start = scratch.exists(), time.perf_counter() - shared.seconds
                 task = replace(
                     self.task(subject, images, budget, model, scratch),
                     support=None if support is None else to_tensor(support, model.device),
                     class_images=class_images,
+                    for_all_budgets=shared,
                     counter=priors.progress.counter,
                 )
-                digest = cache.put(run(METHODS[base].load().protect, task, self.settings))
+                digest = cache.put(run(method.load().protect, task, self.settings))
             # The last part's time would pass for that of the whole.
             return Entry(images=digest, seconds={} if resumed else {"protect": time.perf_counter() - start})
 
-        return cache.once("protect", protect_code(base), [what, on], compute)
+        def with_others() -> Entry:
+            from cloakbench.protections.task import Shared
+
+            if budget == 0:
+                return Entry(images=cache.put(originals))
+            entry = compute(budget, shared := Shared())
+            for other in sorted(set(other_budgets) - {0, budget}) if method.shares_training else ():
+                with suppress(BrokenRun):  # its own cell will fail, and say why
+                    cache.once("protect", code, [what, on, other], partial(compute, other, shared), together)
+            return entry
+
+        together = key_of(code, what, on) if method.shares_training else None
+        return cache.once("protect", code, [what, on, budget], with_others, together)
 
 
 def check_budget(saved: Pixels, originals: Pixels, budget: int) -> None:

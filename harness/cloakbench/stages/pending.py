@@ -22,7 +22,9 @@ class _NotStored(Exception):
 
 
 class _StoredOnly(Cache):
-    def once(self, stage: str, code: str, inputs: object, compute: Callable[[], Entry]) -> Entry:
+    def once(
+        self, stage: str, code: str, inputs: object, compute: Callable[[], Entry], lock: str | None = None
+    ) -> Entry:
         if stage == "hash":
             return super().once(stage, code, inputs, compute)
         if entry := self.stored(stage, code, inputs):

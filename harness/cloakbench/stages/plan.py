@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from cloakbench.catalog import Cell
 from cloakbench.config.schema import Settings
 from cloakbench.data.manifest import Manifest
 from cloakbench.diffusion.checkpoint import Checkpoint
@@ -31,6 +32,7 @@ class Dataset(BaseModel, frozen=True):
 class Plan(BaseModel, frozen=True):
     started: datetime = Field(default_factory=lambda: datetime.now(UTC))
     settings: Settings
+    cells: list[Cell]  # the selected ones
     store: Path
     datasets: dict[str, Dataset]
     checkpoint: Checkpoint

@@ -27,7 +27,7 @@ def preflight(settings: Settings, cells: list[Cell], store: Path) -> Plan:
     names = sorted({cell.dataset for cell in cells})
     quick: list[Callable[[], Any]] = [partial(check_folder, name, settings) for name in names]
     quick += [partial(check_source, settings.model), partial(resolve_device, settings)]
-    *_, device = attempt_all(lambda step: step(), quick)
+    *_, (device, settings) = attempt_all(lambda step: step(), quick)
     methods = [ConfiguredMethod(*pair, settings) for pair in sorted({(cell.method, cell.dataset) for cell in cells})]
     attempt_all(lambda method: cache.checked([method.name, method.table], method.validate), methods)
 
@@ -49,6 +49,7 @@ def preflight(settings: Settings, cells: list[Cell], store: Path) -> Plan:
     prediction = cache.checked(inputs, partial(_try_model, checkpoint, methods, settings, device))
     plan = Plan(
         settings=settings,
+        cells=cells,
         store=store,
         datasets=datasets,
         checkpoint=checkpoint.model_copy(update={"prediction": prediction}),
@@ -62,12 +63,14 @@ def preflight(settings: Settings, cells: list[Cell], store: Path) -> Plan:
     return plan
 
 
-def resolve_device(settings: Settings) -> str:
-    if settings.device == "cpu":
-        return "cpu"
-    from cloakbench.diffusion.device import choose_device
+def resolve_device(settings: Settings) -> tuple[str, Settings]:
+    """The device, and the settings fitted to it."""
+    if settings.device == "cpu" and not settings.low_memory:
+        return "cpu", settings
+    from cloakbench.diffusion.device import choose_device, fit_to_device
 
-    return choose_device(settings.device)
+    device = choose_device(settings.device)
+    return device, fit_to_device(settings, device)
 
 
 def check_method(method: ConfiguredMethod, model: "Model", device: str) -> None:

@@ -63,11 +63,11 @@ class Scorer:
         )
 
     def measure(self, metric: str, subject: Subject) -> "Measure":
+        self.worker.get_ready()
         from cloakbench.metrics.build import build
 
         arguments = self._arguments(metric, subject)
         if (key := key_of(metric, arguments)) not in self._measures:
-            self.worker.get_ready()
             networks = [self.worker.model] if METRICS[metric].kind == "probe" else self.worker.plan.metrics[metric]
             self._measures[key] = build(metric, networks, **arguments)
         return self._measures[key]
@@ -82,6 +82,7 @@ class Scorer:
 
     def _arguments(self, metric: str, subject: Subject) -> dict[str, Any]:
         available = dict(self.settings) | self.settings.dataset[subject.dataset].prompts
+        available["device"] = self.worker.plan.model["device"]
         return {name: available[name] for name in METRICS[metric].settings}
 
     def _compute(self, metric: str, images: str, against: str, subject: Subject) -> Entry:

@@ -12,9 +12,11 @@ class Surrogate:
 
     def protect(self, subject: Subject, name: str, budget: int) -> Output:
         cache, method = self.worker.cache, ConfiguredMethod(name, subject.dataset, self.worker.plan.settings)
-        originals, support = cache.get(subject.originals), cache.get(subject.support) if subject.support else None
+        wants_support = subject.support if method.run_settings.catalog_entry(name).needs_support else None
+        originals, support = cache.get(subject.originals), cache.get(wants_support) if wants_support else None
+        budgets = [c.budget for c in self.worker.plan.cells if (c.method, c.dataset) == (name, subject.dataset)]
         images = {str(index): image for index, image in enumerate(originals)}
-        entry = method.protect(subject.name, images, support, budget, self.worker.priors)
+        entry = method.protect(subject.name, images, support, budget, self.worker.priors, budgets)
         assert entry.images
         check_budget(saved := cache.get(entry.images), originals, budget)
         sample = sample_perturbation(saved, originals)

@@ -52,10 +52,11 @@ class Worker:
 
     @cached_property
     def model(self) -> "Model":
+        self.get_ready()
+        from cloakbench.diffusion.hardware import Hardware
         from cloakbench.diffusion.load import load_model
 
-        self.get_ready()
-        return load_model(self.plan.checkpoint, self.device)
+        return load_model(self.plan.checkpoint, self.device, Hardware.of(self.plan.settings))
 
     @cached_property
     def priors(self) -> Priors:
@@ -63,12 +64,12 @@ class Worker:
 
     def get_ready(self) -> None:
         """Before the first computation: fix the code, and take this worker's share of the hardware."""
-        from cloakbench.diffusion.device import take
-
         if not self._ready:
             modules = [self.plan.settings.catalog_entry(name).module for name in self.plan.settings.methods]
             modules += [f"metrics.{METRICS[name].module}" for name in self.plan.metrics]
             import_unchanged([*modules, *SHARED_MODULES])
+            from cloakbench.diffusion.device import take
+
             take(self.device, self.plan.settings.threads, self.workers)
             self._ready = True
 

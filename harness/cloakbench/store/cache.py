@@ -37,11 +37,16 @@ class Cache:
     def __init__(self, store: Path) -> None:
         self.root = store / "cache"
 
-    def once(self, stage: str, code: str, inputs: object, compute: Callable[[], Entry]) -> Entry:
-        """The stored entry for this code and these inputs, or else `compute`'s. Of several that ask, one computes."""
+    def once(
+        self, stage: str, code: str, inputs: object, compute: Callable[[], Entry], lock: str | None = None
+    ) -> Entry:
+        """The stored entry for this code and these inputs, or else `compute`'s. Of several that ask, one computes.
+
+        Entries that are computed together name one `lock`.
+        """
         if entry := self.stored(stage, code, inputs):
             return entry
-        with self.lock(key_of(stage, code, inputs)):
+        with self.lock(lock or key_of(stage, code, inputs)):
             if entry := self.stored(stage, code, inputs):
                 return entry
             entry = compute()
@@ -74,7 +79,7 @@ class Cache:
         shutil.rmtree(folder, ignore_errors=True)
 
     def lock(self, key: str) -> FileLock:
-        return FileLock(self.root / "locks" / key)
+        return FileLock(self.root / "locks" / key, is_singleton=True)  # so that its holder can take it again
 
     def put(self, images: Pixels) -> str:
         """Store images as PNGs, and return their digest."""

@@ -1,6 +1,9 @@
 """Fingerprints of the code behind each stage, so that an edit or an upgrade is never served an old result."""
 
 import ast
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
@@ -22,7 +25,8 @@ METRIC_LIBRARIES = (
     *("scikit-image", "scipy", "torch", "torchvision", "transformers"),
 )
 ANY_CODE = "any"
-TRAINING = ("data/images.py", "diffusion/*.py", "personalize/*.py", "stages/priors.py", "stages/worker.py")
+DIFFUSION = ("diffusion/*.py", "kernels/*.py")
+TRAINING = ("data/images.py", *DIFFUSION, "personalize/*.py", "stages/priors.py", "stages/worker.py")
 
 
 @cache
@@ -41,10 +45,10 @@ def personalize_code() -> str:
 
 @cache
 def metric_code(metric: str) -> str:
-    files = _files("data/images.py", "metrics/build.py", "stages/scorer.py")
+    files = _files("data/images.py", "kernels/*.py", "metrics/build.py", "stages/scorer.py")
     own = _with_imports(_file(f"metrics.{METRICS[metric].module}"))
     if METRICS[metric].kind == "probe":
-        return _fingerprint(files | own | _files("diffusion/*.py", "stages/worker.py"), MODEL_LIBRARIES)
+        return _fingerprint(files | own | _files(*DIFFUSION, "stages/worker.py"), MODEL_LIBRARIES)
     return _fingerprint(files | own, METRIC_LIBRARIES)
 
 
@@ -66,10 +70,23 @@ def current_codes() -> set[str]:
     return stages | set(map(protect_code, METHODS)) | set(map(metric_code, METRICS))
 
 
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """A third of the time that torch and diffusers take to import goes on looking for garbage among them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def import_unchanged(modules: list[str]) -> None:
     """Import all that computes in one go, so that an edit later in the run cannot be stored under today's keys."""
-    for module in modules:
-        import_module(f"cloakbench.{module}")
+    with without_collection():
+        for module in modules:
+            import_module(f"cloakbench.{module}")
     for file, source in SOURCES.items():
         if file.read_bytes() != source:
             raise BrokenRun(f"{file.name} was edited as the run started; run again")
