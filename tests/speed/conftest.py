@@ -110,6 +110,5 @@ def pytest_terminal_summary(terminalreporter):
             ratios["eight protections"] = geometric_mean(ratios[name] for name in EIGHT)
         for job in filter(ratios.__contains__, TARGETS):
             target = TARGETS[job][DEVICE != "cpu"]
-            write(
-                f"{size} px, {job}: {ratios[job]:.2f}× against {target}×, {'met' if ratios[job] >= target else 'MISSED'}"
-            )
+            verdict = "met" if ratios[job] >= target else "MISSED"
+            write(f"{size} px, {job}: {ratios[job]:.2f}× against {target}×, {verdict}")

@@ -66,7 +66,7 @@ def timed(step, rig, rounds):
 
 
 def _time(step, rig, rounds):
-    """The first tick ends the setup. The step up to the second warms up, and has its FLOPs counted."""
+    """The first tick ends the setup. Two steps warm up, and the first has its FLOPs counted."""
     from cloakbench.diffusion.device import peak_memory, synchronize
 
     ticks, flops = [], Flops()
@@ -79,12 +79,12 @@ def _time(step, rig, rounds):
             counting.enter_context(flops)
         elif len(ticks) == 2:
             counting.close()
-        elif len(ticks) == 2 + rounds:
+        elif len(ticks) == 3 + rounds:
             raise Enough
 
     with suppress(Enough), ExitStack() as counting:
         getattr(step.side(rig), step.name)(tick, *step.arguments)
-    seconds = [after - before for before, after in pairwise(ticks[1:])]
+    seconds = [after - before for before, after in pairwise(ticks[2:])]
     assert len(seconds) == rounds
     return Timed(seconds, flops.total, next(iter(peak_memory(rig.device).values())))
 

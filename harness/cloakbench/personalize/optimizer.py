@@ -11,7 +11,7 @@ from torch import Tensor
 from cloakbench.config.schema import Precision, TrainSettings
 from cloakbench.diffusion.model import Model
 
-SMALL_TENSOR = 50_000  # on average; with these the optimizer's calls cost more than its arithmetic
+MOST_JOINED = 200_000_000  # values; joining holds them twice for a moment
 
 
 class Learned(NamedTuple):
@@ -26,7 +26,8 @@ class Optimizer:
 
     def __init__(self, model: Model, learned: Learned, settings: TrainSettings) -> None:
         self._weights = [*learned.unet, *learned.text]
-        small = sum(weight.numel() for weight in self._weights) < SMALL_TENSOR * len(self._weights)
+        # On a CPU, fused AdamW takes one tensor at a time, and copies a channels-last one to and fro.
+        small = sum(weight.numel() for weight in self._weights) < MOST_JOINED
         self._joined = small and model.device.type == "cpu" and settings.optimizer == "adamw"
         for weight in self._weights:
             weight.requires_grad_()
