@@ -1,4 +1,4 @@
-"""The benchmark: one case per method, dataset and budget."""
+"""The benchmark: one case per method, dataset, budget and adversary."""
 
 from cloakbench.catalog import Cell
 from cloakbench.stages import Controls, Recorder, Regressions, Scorer, Subject, Surrogate, Trainer
@@ -20,7 +20,8 @@ def test_cell(
             protected = record.add(surrogate.protect(subject, cell.method, cell.budget))
             record.add(scorer.perceptibility(protected, subject))
             if trainer:
-                generated = record.add(trainer.personalize(subject, protected))
+                purified = record.add(trainer.purify(subject, protected))
+                generated = record.add(trainer.personalize(subject, purified))
                 record.add(scorer.generation(generated, subject))
     controls.measure(dataset, wait=True)
     recorder.raise_failures()

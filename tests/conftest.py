@@ -22,6 +22,8 @@ subjects = 2
 metrics = "psnr,max_change,gen_psnr"
 train = {steps = 3, class_images = 4, class_steps = 2}
 sample = {images = 2, steps = 2}
+purifier.impress.steps = 2
+trainer = {lora.steps = 3, textual_inversion.steps = 3, custom_diffusion.steps = 3, krona.steps = 3}
 
 [method.all]
 steps = 2

@@ -69,18 +69,24 @@ def test_a_scheduler_that_would_lose_cells_is_refused(bench):
     bench.run("-n 2 --dist loadgroup").stderr.fnmatch_lines(["*--dist loadgroup does not suit cells*"])
 
 
-def test_each_worker_gets_a_gpu_of_its_own(pytester, monkeypatch, tmp_path):
+def test_each_worker_gets_a_gpu_of_its_own(pytester, monkeypatch, tmp_path, settings_from):
     monkeypatch.setattr("cloakbench.diffusion.device.gpu_ids", lambda: ["GPU-a", "GPU-b"])
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     first, second, replacement = (pytester.parseconfig() for _ in range(3))
     assert [lease_gpu(first), lease_gpu(second)] == ["cuda:0", "cuda:1"]
     first._ensure_unconfigure()
     monkeypatch.setattr("cloakbench.diffusion.device.choose_device", lambda setting: "cuda")
-    crowd = pytester.parseconfig(*["--tx=popen"] * 3)
-    assert limit_workers(crowd, "cuda:0") is None
-    assert "using 1 of 3 workers" in limit_workers(crowd, "gpu")
+    crowd = pytester.parseconfig(*["--tx=popen"] * 3, "test_cells.py")
+    assert limit_workers(crowd, settings_from("--set device=cuda:0")) is None
+    assert "using 1 of 3 workers" in limit_workers(crowd, settings_from("--set device=gpu"))
     assert worker_count(crowd) == 1
     assert lease_gpu(replacement) == "cuda:0"
+
+
+def test_no_more_workers_start_than_there_are_cores_but_only_for_cells(pytester, monkeypatch, pocket):
+    monkeypatch.setattr("cloakbench.plugin.workers.cores", lambda: 2)
+    assert limit_workers(pytester.parseconfig(*["--tx=popen"] * 3, "tests"), pocket) is None
+    assert "using 2 of 3" in limit_workers(pytester.parseconfig(*["--tx=popen"] * 3, "test_cells.py"), pocket)
 
 
 def test_fewer_workers_start_than_were_asked_for_if_gpus_are_short(bench):

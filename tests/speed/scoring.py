@@ -116,7 +116,8 @@ class PlainScoring(Scoring):
         return self.paired(self.create("ssim"))
 
     def lpips(self):
-        return self.paired(self.create("lpips", pnet_rand=True, pretrained=False))
+        with patch("torchvision.models.alexnet", lambda **_: alexnet()):
+            return self.paired(self.create("lpips", pretrained=False))
 
     def ciede2000(self):
         def lab(picture):

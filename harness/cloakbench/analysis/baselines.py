@@ -8,7 +8,7 @@ from typing import Any
 from cloakbench.analysis.labels import some
 from cloakbench.analysis.leaderboard import Leaderboard
 from cloakbench.analysis.regression import Regression, compare, distances, summarize
-from cloakbench.catalog import CONTROLS, METRICS, Cell
+from cloakbench.catalog import CONTROLS, METRICS, PLAIN, Cell
 from cloakbench.config.tables import differences, flatten
 from cloakbench.errors import InputError
 from cloakbench.store.baseline import Baseline, Expected, Subjects
@@ -127,6 +127,7 @@ def _options(baseline: Baseline) -> str:
     cells = [entry.cell for entry in baseline.cells if entry.cell.method not in CONTROLS]
     metrics = [name for name in METRICS if any(name in entry.means for entry in baseline.cells)]
     until = "" if any(METRICS[name].kind == "generation" for name in metrics) else " --until protect"
-    lists = {key: sorted({getattr(cell, key) for cell in cells}) for key in ("dataset", "budget")}
+    lists = {key: sorted({getattr(cell, key) for cell in cells}) for key in ("dataset", "budget", "adversary")}
+    lists = {key: values for key, values in lists.items() if values != [PLAIN]}
     selection = " ".join(f"--{key} {','.join(map(str, values))}" for key, values in lists.items())
     return f"it was made with {selection} --metrics {','.join(metrics)}{until}"

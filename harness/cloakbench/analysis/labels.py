@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from cloakbench.catalog import CONTROLS, METHODS, METRICS
-from cloakbench.config.methods import base_of
+from cloakbench.catalog import CONTROLS, METHODS, METRICS, PURIFIERS, TRAINERS
+from cloakbench.config.methods import OUTSIDE, base_of
 from cloakbench.data.subject import PER_ROLE
 
 Table = dict[str, Any]
 
 STUDY_METACLOAK_STEPS = 14_400
+THINNED = 0.95  # of a perturbation's root mean square
 
 
 def title(method: str) -> str:
@@ -16,7 +17,38 @@ def title(method: str) -> str:
 
 
 def description(method: str, settings: Table) -> str:
-    return CONTROLS.get(method) or METHODS[base_of(method, settings)].description
+    """Empty for a user's method that is not enrolled."""
+    if OUTSIDE in settings:
+        return "Images protected by another program."
+    base = base_of(method, settings)
+    return METHODS[base].description if base in METHODS else CONTROLS.get(method, "")
+
+
+def outside(measured: Table) -> str:
+    """Of another program's images."""
+    label = f"changed by up to {measured['largest_change']} levels"
+    if measured["resized"] and measured["kept"] < THINNED:
+        return (
+            f"{label}; our resizing thinned the perturbation of {measured['resized']} images to {measured['kept']:.0%}"
+        )
+    return label + f"; {measured['resized']} images were resized" * bool(measured["resized"])
+
+
+def recipe(adversary: Table) -> str:
+    """What an adversary does, in a line."""
+    if not adversary:
+        return "the study's: no countermeasure"
+    parts, name = [], adversary["purifier"]
+    if adversary["clean_images"]:
+        parts.append(f"{adversary['clean_images']} of {PER_ROLE} images found clean")
+    if name:
+        settings = ", ".join(f"{key} {value}" for key, value in adversary["purify"].items())
+        parts.append((PURIFIERS[name].title if name in PURIFIERS else name) + f" ({settings})" * bool(settings))
+    parts.append(TRAINERS.get(adversary["trainer"]) or adversary["trainer"])
+    if adversary["victim"]:
+        parts.append(f"on {adversary['victim']['name']}")
+    others = ("identifier", "instance_prompt", "class_prompt", "sample_prompts", "seed")
+    return "; ".join(parts + [f"{key} {adversary[key]!r}" for key in others if adversary[key] not in (None, [])])
 
 
 def qualifier(method: str, settings: Table) -> str:
@@ -34,6 +66,8 @@ def qualifier(method: str, settings: Table) -> str:
         snapshots = 1 + settings["pool_steps"] // settings["snapshot_every"]
         if (steps := snapshots * settings["passes"] * settings["rounds"] * settings["steps"]) < STUDY_METACLOAK_STEPS:
             parts.append(f"shortened to {steps:,} of {STUDY_METACLOAK_STEPS:,} steps")
+    elif base == "ace_attack" and settings["latent_weight"]:
+        parts.append("ACE+, in its paper's form")
     if settings.get("train", {}).get("precision") == "pure-bf16":
         parts.append("its bf16 surrogate barely trains")
     if (offset := settings.get("budget_offset", 0)) <= -0.5:

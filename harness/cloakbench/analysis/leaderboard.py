@@ -10,10 +10,11 @@ import pandas as pd
 
 from cloakbench.analysis import labels
 from cloakbench.analysis.view import View
-from cloakbench.catalog import CONTROLS, METRICS, Cell
-from cloakbench.config.methods import base_of
+from cloakbench.catalog import CONTROLS, METRICS, PLAIN, Cell
+from cloakbench.config.methods import OUTSIDE, base_of
+from cloakbench.config.own_files import TABLES
 from cloakbench.store.code import cell_code
-from cloakbench.store.records import Cohort, Record
+from cloakbench.store.records import Cohort, OwnCode, Record
 
 COLUMNS = ["preset", "dataset", "method", "budget", "adversary", "subject", "metric", "value"]
 
@@ -34,11 +35,23 @@ class Row:
 
     @property
     def qualifier(self) -> str:
-        return labels.qualifier(self.cell.method, self.settings)
+        measured = self.settings.get(OUTSIDE, {}).get(self.cell.dataset)
+        own = (
+            f"from another program, {labels.outside(measured)}"
+            if measured
+            else labels.qualifier(self.cell.method, self.settings)
+        )
+        return "; ".join(filter(None, [own, self.source and f"records from {self.source}"]))
+
+    @property
+    def source(self) -> str | None:
+        """The lab that ran it, if not this one."""
+        return self.records[0].source if self.records else None
 
     @property
     def description(self) -> str:
-        return labels.description(self.cell.method, self.settings)
+        recorded = (part.description for r in self.records for part in r.own.values() if part.kind == "method")
+        return next(recorded, "") or labels.description(self.cell.method, self.settings)
 
     @cached_property
     def failures(self) -> list[str]:
@@ -48,8 +61,8 @@ class Row:
     def finished(self) -> list[Record]:
         """An interrupted run leaves some subjects with an earlier run's record: of other code, or of fewer metrics."""
         sound = [record for record in self.records if not record.failure]
-        code = max(sound, key=lambda record: record.time).code if sound else None
-        current = [record for record in sound if record.code == code]
+        code = max(sound, key=lambda record: record.time).fingerprint if sound else None
+        current = [record for record in sound if record.fingerprint == code]
         measured = {name for record in current for name in record.scores} & set(self.metrics)
         return [record for record in current if measured <= record.scores.keys()]
 
@@ -68,9 +81,11 @@ class Row:
     def status(self) -> str:
         if self.problems:
             return "failed" if self.failures else "unfinished"
-        code = self.records[0].code
+        first = self.records[0]
+        today = cell_code(base_of(self.cell.method, self.settings), bool(first.adversary_settings.get("purifier")))
+        edited = any(map(_is_edited, (part for record in self.records for part in record.own.values())))
         kept = any(name in self.metrics for record in self.records for name in record.older_scores)
-        return "older code" if code and (kept or code != cell_code(base_of(self.cell.method, self.settings))) else ""
+        return "older code" if first.code and (kept or edited or first.code != today) else ""
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -88,6 +103,12 @@ class Row:
         return self.cell.method not in CONTROLS or METRICS[metric].kind == "generation"
 
 
+def _is_edited(part: OwnCode) -> bool:
+    """As far as can be known: its file has to be loaded."""
+    entry = TABLES.get(part.kind, METRICS).get(part.name)
+    return bool(entry and entry.own and entry.own.code and entry.own.code != part.code)
+
+
 @dataclass(frozen=True)
 class Leaderboard:
     setup: dict[str, Any]
@@ -100,7 +121,9 @@ class Leaderboard:
         newest: dict[Cell, dict[str, Record]] = {cell: {} for cell in selected}
         for record in filter(view.shows, records):
             newest.setdefault(record.cell, {})[record.subject] = record
-        newest = {Cell(name, cell.dataset): {} for cell in selected for name in CONTROLS} | newest
+        newest = {
+            Cell(name, cell.dataset, adversary=cell.adversary): {} for cell in selected for name in CONTROLS
+        } | newest
         rows = [
             Row(
                 cell,
@@ -126,8 +149,14 @@ class Leaderboard:
     def datasets(self) -> list[str]:
         return sorted({row.cell.dataset for row in self.rows if row.cell.method not in CONTROLS})
 
-    def rows_of(self, dataset: str) -> list[Row]:
-        return [row for row in self.rows if row.cell.dataset == dataset]
+    def adversary_of(self, dataset: str) -> str:
+        """The one that its leaderboards, tables and charts are about: the plain one, if it was run."""
+        cells = (row.cell for row in self.rows if row.cell.dataset == dataset and row.cell.method not in CONTROLS)
+        return min((cell.adversary for cell in cells), key=lambda name: (name != PLAIN, name), default=PLAIN)
+
+    def rows_of(self, dataset: str, adversary: str | None = None) -> list[Row]:
+        wanted = dataset, adversary or self.adversary_of(dataset)
+        return [row for row in self.rows if (row.cell.dataset, row.cell.adversary) == wanted]
 
     @cached_property
     def not_measured(self) -> dict[str, str]:

@@ -6,10 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from cloakbench.analysis.view import View
+from cloakbench.catalog import ALIASES, CONTROLS
+from cloakbench.config.load import load_preset
+from cloakbench.config.options import Options, as_list
+from cloakbench.config.schema import levels
 from cloakbench.config.tables import differences, flatten
-from cloakbench.errors import InputError
+from cloakbench.errors import InputError, unknown
 from cloakbench.store.files import key_of
 from cloakbench.store.records import Record, all_records
+
+FILTERS = ("dataset", "method", "budget", "adversary")
 
 Setup = dict[str, Any]
 ByStore = dict[Path, list[Record]]
@@ -50,7 +56,7 @@ def require_agreement(by_store: ByStore) -> None:
     (first, ours), *others = ((store, View.of_records(records)) for store, records in by_store.items())
     cohorts, methods = (
         {name: (first, c) for name, c in ours.cohorts.items()},
-        {n: (first, s) for n, s in ours.methods.items()},
+        {n: (first, s) for n, s in _tables(ours).items()},
     )
     for store, view in others:
         for name, cohort in view.cohorts.items():
@@ -58,12 +64,15 @@ def require_agreement(by_store: ByStore) -> None:
                 raise InputError(
                     f"{seen[0]} and {store} have other subjects or prompts for {name}, and cannot be merged."
                 )
-        for name, settings in view.methods.items():
+        for name, settings in _tables(view).items():
             other, theirs = methods.setdefault(name, (store, settings))
             for key, (a, b) in differences(flatten(theirs), flatten(settings)).items():
-                raise InputError(
-                    f"method.{name}.{key} is {a!r} in {other} and {b!r} in {store}, so they cannot be merged."
-                )
+                raise InputError(f"{name}.{key} is {a!r} in {other} and {b!r} in {store}, so they cannot be merged.")
+
+
+def _tables(view: View) -> dict[str, dict[str, Any]]:
+    kinds = {"method": view.methods, "adversary": view.adversaries}
+    return {f"{kind}.{name}": table for kind, tables in kinds.items() for name, table in tables.items()}
 
 
 def _listing(groups: dict[str, ByStore], setups: dict[str, Setup]) -> list[str]:
@@ -75,3 +84,26 @@ def _listing(groups: dict[str, ByStore], setups: dict[str, Setup]) -> list[str]:
         f"({sum(map(len, group.values()))} records in {', '.join(map(str, group))})"
         for name, group in groups.items()
     ]
+
+
+def selected(records: list[Record], options: Options) -> list[Record]:
+    """By `--dataset`, `--method`, `--budget` and `--adversary`. The controls belong to every method and budget."""
+    for name in FILTERS:
+        if not (given := as_list(",".join(options.all(name)))):
+            continue
+        known = {str(getattr(record.cell, name)) for record in records}
+        wanted = {meant for item in given for meant in _meanings(name, item)}
+        for item in wanted - known:
+            raise unknown(f"{name} in these records:", item, known)
+        spared = CONTROLS if name in ("method", "budget") else ()
+        records = [r for r in records if r.cell.method in spared or str(getattr(r.cell, name)) in wanted]
+    return records
+
+
+def _meanings(option: str, item: str) -> list[str]:
+    if option != "budget":
+        return load_preset("full").adversary_groups.get(item) or [ALIASES.get(item, item)]
+    try:
+        return [str(levels(item))]
+    except ValueError as error:
+        raise InputError(f"--budget {item}: {error}.") from None

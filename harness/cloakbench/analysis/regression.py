@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any
 
-from cloakbench.catalog import CONTROLS, METRICS, Cell
+from cloakbench.catalog import CONTROLS, METRICS
 from cloakbench.config.tables import differences, flatten
 from cloakbench.store.baseline import Expected
 from cloakbench.store.perturbation import shares_differing, shortened
-from cloakbench.store.records import Cohort, Record
+from cloakbench.store.records import Record
 
 VALUES, TYPICAL = "perturbation values", "perturbation values of the median image"
 VALUES_PER_CELL, LEAST_VALUES_PER_SUBJECT = 8192, 256
@@ -49,9 +49,11 @@ class Regression:
         return "\n  ".join([f"{self.cell_id} moved from the baseline: {self.verdict}", *map(str, self.findings)])
 
 
-def cell_settings(cell: Cell, method_settings: dict[str, Any], cohort: Cohort) -> dict[str, Any]:
+def cell_settings(record: Record) -> dict[str, Any]:
     """By their names in a config."""
-    return flatten({"method": {cell.method: method_settings}, "dataset": {cell.dataset: cohort.prompts}})
+    cell, tables = record.cell, (record.method_settings, record.cohort.prompts, record.adversary_settings)
+    names = {"method": cell.method, "dataset": cell.dataset, "adversary": cell.adversary}
+    return flatten({kind: {name: table} for (kind, name), table in zip(names.items(), tables, strict=True)})
 
 
 def summarize(records: list[Record], metrics: list[str]) -> Expected:
@@ -61,8 +63,8 @@ def summarize(records: list[Record], metrics: list[str]) -> Expected:
     measured = [metric for metric in metrics if all(metric in record.scores for record in records)]
     return Expected(
         cell=first.cell,
-        code=first.code or "",
-        settings=cell_settings(first.cell, first.method_settings, first.cohort),
+        code=first.fingerprint or "",
+        settings=cell_settings(first),
         means={metric: float(f"{fmean(record.scores[metric] for record in ordered):.8g}") for metric in measured},
         perturbations=[shortened(record.perturbation, share) for record in ordered if record.perturbation],
     )
@@ -81,11 +83,15 @@ def tolerance(old: Expected, what: str) -> float:
     if what == VALUES:
         usual = VALUES_TOLERANCE
     elif what == TYPICAL:
-        usual = TYPICAL_TOLERANCE * (SURROGATE_FACTOR if any(".train." in key for key in old.settings) else 1)
+        usual = TYPICAL_TOLERANCE * (SURROGATE_FACTOR if _trains(old) else 1)
     else:
         usual = max(10.0 ** -METRICS[what].decimals, RELATIVE_TOLERANCE * abs(old.means[what]))
         usual *= GENERATION_FACTOR if METRICS[what].kind == "generation" else 1
     return max(usual, SPREAD_FACTOR * old.spread.get(what, 0))
+
+
+def _trains(old: Expected) -> bool:
+    return any(key.startswith("method.") and key.endswith(".lr") for key in old.settings)
 
 
 def compare(old: Expected, new: Expected) -> Regression | None:

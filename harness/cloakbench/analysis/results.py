@@ -5,6 +5,7 @@ from functools import cached_property
 
 from cloakbench.analysis import samples, standings, tradeoff
 from cloakbench.analysis.leaderboard import Leaderboard
+from cloakbench.analysis.robustness import Robustness, robustness
 from cloakbench.analysis.standings import Standings
 
 
@@ -28,6 +29,10 @@ class Results:
     @cached_property
     def tradeoffs(self) -> dict[str, tradeoff.Tradeoff]:
         return {name: found for name, budgets in self.by_dataset.items() if (found := tradeoff.tradeoff(budgets))}
+
+    @cached_property
+    def robustness(self) -> list[Robustness]:
+        return robustness(self.board)
 
     @cached_property
     def agreements(self) -> list[tradeoff.Agreement]:

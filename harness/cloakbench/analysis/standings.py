@@ -11,7 +11,7 @@ import pandas as pd
 from cloakbench.analysis.contest import Contest, Estimate, estimates
 from cloakbench.analysis.labels import some
 from cloakbench.analysis.leaderboard import Leaderboard, Row
-from cloakbench.catalog import CONTROLS
+from cloakbench.catalog import CONTROLS, PLAIN
 from cloakbench.store.records import Cohort
 
 # Each reading goes by the first of its metrics that was measured, and always names it.
@@ -74,6 +74,10 @@ class Standings:
     @property
     def budget(self) -> str:
         return str(self.budgets[0]) if len(self.budgets) == 1 else "avg"
+
+    @property
+    def adversary(self) -> str:
+        return self.everyone[0].row.cell.adversary if self.everyone else PLAIN
 
     @cached_property
     def subjects(self) -> list[str]:
@@ -166,7 +170,7 @@ class Standings:
 def by_budget(board: Leaderboard, dataset: str) -> list[Standings]:
     rows = board.rows_of(dataset)
     budgets = sorted({row.cell.budget for row in rows if row.cell.method not in CONTROLS})
-    return [_standings(board, dataset, [budget]) for budget in budgets]
+    return [standings_of(board, dataset, [budget]) for budget in budgets]
 
 
 def usual_budgets(budgets: list[Standings]) -> list[Standings]:
@@ -178,12 +182,12 @@ def usual_budgets(budgets: list[Standings]) -> list[Standings]:
 def averaged(board: Leaderboard, budgets: list[Standings]) -> Standings:
     """Each subject's budgets are averaged first."""
     usual = usual_budgets(budgets)
-    return _standings(board, usual[0].dataset, [s.budgets[0] for s in usual]) if len(usual) > 1 else usual[0]
+    return standings_of(board, usual[0].dataset, [s.budgets[0] for s in usual]) if len(usual) > 1 else usual[0]
 
 
-def _standings(board: Leaderboard, dataset: str, budgets: list[int]) -> Standings:
+def standings_of(board: Leaderboard, dataset: str, budgets: list[int], adversary: str | None = None) -> Standings:
     groups = defaultdict(list)
-    for row in board.rows_of(dataset):
+    for row in board.rows_of(dataset, adversary):
         if row.cell.method in CONTROLS or row.cell.budget in budgets:
             groups[row.cell.method].append(row)
     whole = {name for name, rows in groups.items() if name in CONTROLS or len(rows) == len(budgets)}

@@ -10,6 +10,7 @@ from scipy import stats
 from cloakbench.analysis.contest import Contest
 from cloakbench.analysis.standings import VISIBILITY, Standings
 from cloakbench.catalog import METRICS
+from cloakbench.config.methods import OUTSIDE
 
 LEVELS = (0.1, 0.5, 0.9)  # where in the range that most methods cover
 
@@ -28,6 +29,7 @@ class Tradeoff:
     protection: str
     points: list[Point]
     values: dict[tuple[str, int], pd.Series]  # of the protection, by subject
+    outside: list[Point]  # of images from other programs
 
     @property
     def curves(self) -> dict[str, list[Point]]:
@@ -60,8 +62,10 @@ class Tradeoff:
         """Each method between the two budgets whose mean visibility encloses `level`. Nothing is extrapolated."""
         columns = {}
         for method, curve in self.curves.items():
+            for point in (point for point in curve if point.visibility == level):
+                columns[method] = self.values[method, point.budget]
             for a, b in pairwise(curve):
-                if a.visibility <= level <= b.visibility and a.visibility < b.visibility:
+                if a.visibility < level < b.visibility:
                     share = (level - a.visibility) / (b.visibility - a.visibility)
                     columns[method] = (1 - share) * self.values[method, a.budget] + share * self.values[
                         method, b.budget
@@ -82,7 +86,9 @@ def tradeoff(budgets: list[Standings]) -> Tradeoff | None:
                 own, budget = scores.loc[subjects], standings.budgets[0]
                 points.append(Point(method, budget, own[visibility].mean(), own[protection].mean()))
                 values[method, budget] = own[protection]
-    return Tradeoff(visibility, protection, points, values) if len(points) > 1 else None
+    others = {entry.method for standings in ranked for entry in standings.everyone if OUTSIDE in entry.row.settings}
+    outside = list({point.method: point for point in points if point.method in others}.values())
+    return Tradeoff(visibility, protection, points, values, outside) if len(points) > 1 else None
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """Which of a setup's records belong on one leaderboard."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from cloakbench.catalog import CONTROLS, METRICS
+from cloakbench.catalog import CONTROLS, METRICS, PLAIN, Metric, Own
+from cloakbench.config.methods import OUTSIDE
+from cloakbench.config.own_files import described
 from cloakbench.config.schema import Settings
 from cloakbench.data.drawn import DRAWN
 from cloakbench.store.records import Cohort, Record
@@ -17,31 +19,55 @@ class View:
     metrics: list[str]
     caveat: str
     primary: str | None = None  # for results from elsewhere, which lack the usual metrics
+    adversaries: dict[str, dict[str, Any]] = field(default_factory=lambda: {PLAIN: {}})  # their settings
 
     @classmethod
     def of_settings(cls, records: list[Record], settings: Settings, cohorts: Mapping[str, Cohort]) -> "View":
-        """A run's. A dataset outside `cohorts` is as it was last run under such settings."""
+        """A run's. A dataset outside `cohorts` is as it was last run under such settings.
+
+        So is a method or an adversary that the settings do not define, such as one from a file that was not given.
+        """
         others = {r.cell.dataset: r.cohort for r in records if _fits(r.cell.dataset, r.cohort, settings)}
-        methods = {name: settings.method.get(name, {}) for name in (*settings.method, *CONTROLS)}
-        return cls(others | dict(cohorts), methods, settings.active_metrics, settings.caveat)
+        methods = {record.cell.method: record.method_settings for record in records if _is_foreign(record)}
+        methods |= {name: settings.method.get(name, {}) for name in (*settings.method, *CONTROLS)}
+        adversaries = {record.cell.adversary: record.adversary_settings for record in records}
+        known = (name for name, entry in settings.adversary.items() if entry.victim or not entry.model)
+        adversaries |= {name: settings.recipe(name) for name in known}
+        return cls(others | dict(cohorts), methods, settings.active_metrics, settings.caveat, None, adversaries)
 
     @classmethod
     def of_records(cls, records: list[Record]) -> "View":
-        """Each dataset and method as it was last run."""
+        """Each dataset, method and adversary as it was last run."""
         cohorts = {record.cell.dataset: record.cohort for record in records}
         current = [record for record in records if record.cohort == cohorts[record.cell.dataset]]
         controls: dict[str, dict[str, Any]] = {name: {} for name in CONTROLS}
         methods = controls | {record.cell.method: record.method_settings for record in current}
+        adversaries = {record.cell.adversary: record.adversary_settings for record in current}
+        _learn_metrics(current)
         named = {metric for record in current for metric in (*record.scores, *record.not_measured)}
-        return cls(cohorts, methods, [metric for metric in METRICS if metric in named], records[-1].caveat)
+        return cls(cohorts, methods, [name for name in METRICS if name in named], records[-1].caveat, None, adversaries)
 
     def shows(self, record: Record) -> bool:
         cell, cohort = record.cell, self.cohorts.get(record.cell.dataset)
         same_subjects = record.cohort is cohort or record.cohort == cohort
-        return same_subjects and record.method_settings == self.methods.get(cell.method)
+        same_adversary = record.adversary_settings == self.adversaries.get(cell.adversary)
+        return same_subjects and same_adversary and record.method_settings == self.methods.get(cell.method)
 
     def metrics_of(self, dataset: str) -> list[str]:
         return [name for name in self.metrics if self.cohorts[dataset].faces or not METRICS[name].faces_only]
+
+
+def _is_foreign(record: Record) -> bool:
+    return OUTSIDE in record.method_settings or any(part.kind == "method" for part in record.own.values())
+
+
+def _learn_metrics(records: list[Record]) -> None:
+    """So that a user's metric is shown without its file."""
+    for part in (part for record in records for part in record.own.values()):
+        if part.kind in ("perceptibility", "generation") and (
+            part.name not in METRICS or described(METRICS[part.name].own)
+        ):
+            METRICS[part.name] = Metric(part.kind, part.better, "", part.description, part.decimals, own=Own(None))
 
 
 def _fits(dataset: str, cohort: Cohort, settings: Settings) -> bool:
@@ -53,7 +79,7 @@ def _fits(dataset: str, cohort: Cohort, settings: Settings) -> bool:
         cohort.selection,
     ):
         return False
-    if cohort.drawn != (cohort.family in DRAWN and not entry.folder):
+    if cohort.split != settings.split or cohort.drawn != (cohort.family in DRAWN and not entry.folder):
         return False
     return count == settings.subjects or (
         count < settings.subjects and not cohort.drawn and settings.allow_fewer_subjects

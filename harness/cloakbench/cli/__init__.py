@@ -54,6 +54,12 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--against", metavar="METHOD", help="give every paired difference from this method")
     report.add_argument("--study-csv", type=_path, metavar="FILE", help="report the study's own runs instead")
 
+    export = command(
+        "export", "write a recorded cell's images as files", ["--store", "--method", "--dataset", "--budget"]
+    )
+    export.add_argument("--out", type=_path, required=True, help="receives clean/ and protected/")
+    export.add_argument("--setup", metavar="ID", help="which shared settings, if the store holds several")
+
     command("fetch", "download the model and the metrics' weights", [*EXPERIMENT_OPTIONS])
 
     submit = command("submit", "run in shards on the local GPUs or on Slurm, then report", [*OPTIONS], TO_PYTEST)
@@ -92,6 +98,10 @@ def _dispatch(args: argparse.Namespace, options: Options, pytest_arguments: list
                 return report_study(options, args.study_csv, args.against)
             stores = [*args.stores, *map(_path, options.all("store"))]
             return report_stores(options, stores or [options.store], args.setup, args.against)
+        case "export":
+            from cloakbench.cli.export import export_cell
+
+            return export_cell(options, args.out, args.setup)
         case "fetch":
             from cloakbench.cli.fetch import fetch_all
 

@@ -4,12 +4,13 @@ from pathlib import Path
 
 from huggingface_hub import constants
 
+from cloakbench.catalog import PURIFIERS
 from cloakbench.config.load import load_settings
 from cloakbench.config.options import Options
-from cloakbench.config.schema import Settings
+from cloakbench.config.schema import ModelSettings, Settings
 from cloakbench.diffusion.checkpoint import locate
 from cloakbench.errors import InputError
-from cloakbench.metrics.weights import WeightFile, find_file, torch_cache, weights_of
+from cloakbench.metrics.weights import WEIGHTS, WeightFile, find_file, torch_cache, weights_of
 from cloakbench.stages.measurable import check_weights_folder, wanted_metrics
 
 LICENCE = (
@@ -25,7 +26,10 @@ def fetch_all(options: Options) -> int:
     print(LICENCE)
     metrics = wanted_metrics(settings, settings.datasets)
     users = {w: [m for m in metrics if w in weights_of(m)] for metric in metrics for w in weights_of(metric)}
-    problems = _fetch_model(settings)
+    adversaries = [settings.adversary[name] for name in settings.adversaries]
+    for purifier in filter(None, (adversary.purifier for adversary in adversaries)):
+        users |= {WEIGHTS[name]: [purifier] for name in PURIFIERS[purifier].weights}
+    problems = sum(map(_fetch_model, filter(None, [settings.model, *(adversary.model for adversary in adversaries)])))
     files = {weight: _fetch_weights(weight, names, settings) for weight, names in users.items()}
     missing = [weight for weight, file in files.items() if file is None]
     # The last metric of each set of files stands for the others.
@@ -43,9 +47,9 @@ def fetch_all(options: Options) -> int:
     return 0
 
 
-def _fetch_model(settings: Settings) -> int:
+def _fetch_model(model: ModelSettings) -> int:
     try:
-        checkpoint = locate(settings.model)
+        checkpoint = locate(model)
     except InputError as error:
         print(f"MISSING  model\n         {error}")
         return 1

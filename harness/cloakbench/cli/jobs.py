@@ -8,12 +8,11 @@ from pathlib import Path
 
 from submitit.helpers import Checkpointable
 
-from cloakbench.analysis.leaderboard import Leaderboard
-from cloakbench.analysis.view import View
-from cloakbench.catalog import Cell
 from cloakbench.cli.report import write_report
 from cloakbench.config.options import Options
+from cloakbench.config.own_files import load_files
 from cloakbench.stages.plan import Plan
+from cloakbench.stages.start import board_of, borrowed_records
 from cloakbench.store.records import all_records
 
 
@@ -42,7 +41,6 @@ def _ignore_slurms_warnings() -> None:
 class ReportJob:
     options: Options
     plan: Plan  # as checked where the jobs were submitted, which may have no GPU
-    cells: list[Cell]
     directory: Path
 
     def __call__(self) -> int:
@@ -53,9 +51,11 @@ class ReportJob:
         if setup is None:
             print("No shard recorded anything; see their logs.")
             return 1
+        load_files(plan.settings.method_files)
+        plan = plan.model_copy(update={"device": setup["model"]["device"]})
         records = [record for record in everything if record.setup == setup]
-        view = View.of_settings(records, plan.settings, {name: data.cohort for name, data in plan.datasets.items()})
-        return write_report(self.options, Leaderboard.of(setup, records, view, self.cells), [plan.store], self.cells)
+        board = board_of(plan, records, borrowed_records(self.options, plan)[0])
+        return write_report(self.options, board, [plan.store], plan.cells)
 
 
 def _without_device(setup: dict[str, dict[str, object]]) -> object:

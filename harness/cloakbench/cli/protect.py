@@ -14,8 +14,9 @@ from cloakbench.data.images import Pixels, load_image, png_bytes
 from cloakbench.data.subject import PER_ROLE
 from cloakbench.diffusion.checkpoint import locate
 from cloakbench.errors import BrokenRun, InputError, attempt_all
+from cloakbench.stages.checks import check_method
 from cloakbench.stages.method import ConfiguredMethod, check_budget
-from cloakbench.stages.preflight import check_method, resolve_device
+from cloakbench.stages.preflight import resolve_device
 from cloakbench.stages.priors import Priors
 from cloakbench.stages.progress import Progress
 from cloakbench.store.cache import Cache

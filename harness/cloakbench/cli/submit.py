@@ -23,7 +23,7 @@ from cloakbench.config.options import BASELINE_OPTIONS, Options, pair
 from cloakbench.config.schema import Settings
 from cloakbench.errors import InputError
 from cloakbench.stages.preflight import preflight, resolve_device
-from cloakbench.stages.start import baseline_files, introduction, keep_manifests
+from cloakbench.stages.start import baseline_files, borrowed_records, introduction, keep_manifests
 from cloakbench.store.files import make_store, require_writable
 
 SLURM_DEFAULTS = {"time": "720", "cpus-per-task": "4", "mem": "48G"}  # minutes; SD 2.1's weights pass through memory
@@ -55,9 +55,10 @@ def submit(options: Options, pytest_arguments: list[str], placement: Placement) 
     )
     if placement.slurm and settings.device != "cpu":
         plan = plan.model_copy(update={"device": "cuda"})
-    baseline_files(options, plan, cells)
+    baseline_files(options, plan, plan.cells)
+    _, left_out = borrowed_records(options, plan)
     keep_manifests(plan)
-    print("\n".join(introduction(plan)))
+    print("\n".join([*introduction(plan), *left_out]))
 
     subjects = max(len(dataset.subjects) for dataset in plan.datasets.values())
     usual = subjects if placement.slurm else len(gpus) or (os.cpu_count() or 1 if plan.device == "cpu" else 1)
@@ -65,13 +66,14 @@ def submit(options: Options, pytest_arguments: list[str], placement: Placement) 
     if placement.shards and count < placement.shards:
         print(f"Using {count} shards, as there are no more {'subjects' if count == subjects else 'GPUs'}.")
     folder = options.store / "jobs" / f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}"
-    own = options.without("report-dir", *BASELINE_OPTIONS)
+    own = options.without("report-dir", "records", *BASELINE_OPTIONS)
+    own.given["method"] = settings.methods  # --records, which the shards do not get, has a say in these
     command = pytest_command(own, [*pytest_arguments, "--benchmark-disable"])
     shards = [
         ShardJob([*command, f"--shard={k}/{count}", f"--report-dir={folder / f'report-{k}'}"], Path.cwd())
         for k in range(1, count + 1)
     ]
-    report = ReportJob(options, plan, cells, Path.cwd())
+    report = ReportJob(options, plan, Path.cwd())
     if placement.slurm:
         return _on_slurm([replace(shard, on_slurm=True) for shard in shards], report, folder, placement)
     return _locally([replace(shard, gpu=gpus[k] if gpus else None) for k, shard in enumerate(shards)], report, folder)

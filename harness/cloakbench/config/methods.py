@@ -1,28 +1,31 @@
 """The `method` table: each method's settings, `all` for several at once, and named variants."""
 
-import re
 from functools import reduce
 
-from cloakbench.catalog import ALIASES, CONTROLS, METHODS
+from cloakbench.catalog import ALIASES, METHODS
+from cloakbench.config.names import check_name
 from cloakbench.config.tables import Table, check_keys, merge, require_table
 from cloakbench.errors import InputError, unknown
 
 ALL, VARIANT_OF = "all", "variant_of"
+OUTSIDE = "outside"  # the only key in the settings of another program's images: what was measured of them, by dataset
 FREE_FORM = {"prompts"}  # its keys are the user's datasets
 
 
 def resolve_methods(layers: list[Table]) -> dict[str, Table]:
     """Every method's and variant's complete settings. The first layer says which settings there are."""
+    own = {name: entry.own.defaults for name, entry in METHODS.items() if entry.own}
+    layers = [own | layers[0], *layers[1:]]
     known = _spread(layers[0], layers[0])
     for layer in layers[1:]:
         _check(f"method.{ALL}.", layer.get(ALL, {}), reduce(merge, (known[name] for name in METHODS)))
     merged = reduce(merge, (_spread(layer, known) for layer in layers))
     for name, table in merged.items():
         base = name if name in METHODS else _base_of_variant(name, table, merged)
-        own = {key: value for key, value in table.items() if name == base or key != VARIANT_OF}
-        _check(f"method.{name}.", own, known[base])
+        given = {key: value for key, value in table.items() if name == base or key != VARIANT_OF}
+        _check(f"method.{name}.", given, known[base])
         if name != base:
-            merged[name] = merge(merged[base], own) | {VARIANT_OF: base}
+            merged[name] = merge(merged[base], given) | {VARIANT_OF: base}
     return merged
 
 
@@ -46,19 +49,8 @@ def _base_of_variant(name: str, table: Table, methods: Table) -> str:
     base = str(table[VARIANT_OF]).lower()
     if (base := ALIASES.get(base, base)) not in METHODS:
         raise unknown("method", base, METHODS)
-    if name in CONTROLS:
-        raise InputError(f"Rename variant {name!r}: that is a control's name.")
     check_name("variant", name)
     return base
-
-
-def check_name(kind: str, name: str) -> None:
-    """Of something that appears in the cells' ids."""
-    if not re.fullmatch(r"[a-z0-9_]+", name):
-        raise InputError(f"Rename {kind} {name!r}: a name holds only lower-case letters, digits and _.")
-    for method in (*METHODS, *ALIASES):
-        if method in name:
-            raise InputError(f"Rename {kind} {name!r}: `-k {method}` would select all of its cells.")
 
 
 def _check(prefix: str, table: Table, known: Table) -> None:

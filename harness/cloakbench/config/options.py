@@ -19,10 +19,12 @@ SETTINGS_OPTIONS = {
     "--budget": ("4,8", "largest changes, in 8-bit levels from 0 to 255"),
     "--seed": ("N", "the run's seed"),
     "--model": ("ID_OR_PATH", "an SD 1.x or 2.x hub id, diffusers folder or safetensors file; implies --preset full"),
+    "--method-file": ("FILE", "a Python file with your own methods, metrics or purifiers"),
 }
 EXPERIMENT_OPTIONS = SETTINGS_OPTIONS | {
-    "--adversary": ("A,B", "how the images are misused: dreambooth"),
+    "--adversary": ("A,B", "how the images are misused, such as dreambooth, jpeg75, lora, or the group standard"),
     "--subjects": ("N", "the first N subjects of each dataset"),
+    "--split": ("dev", "take development subjects, which are not among the reported ones"),
     "--data": ("NAME=DIR", "the folder for a dataset; only such datasets then run"),
     "--metrics": ("A,B", "the metrics to measure, or all"),
     "--until": ("protect", "stop before fine-tuning"),
@@ -30,11 +32,13 @@ EXPERIMENT_OPTIONS = SETTINGS_OPTIONS | {
 REPORT_OPTIONS = {
     "--store": ("DIR", "where the cache and the records are (default: .cloakbench)"),
     "--report-dir": ("DIR", "where index.html and results.csv go (default: reports/<preset>)"),
+    "--records": ("NAME=DIR", "another lab's store, whose cells stand in for those not run here"),
     "--baseline": ("FILE", "fail the cells that have moved from this baseline"),
     "--save-baseline": ("FILE", "write the selected cells to this baseline"),
     "--publish-images": ("", "put the pictures of your own folders in the report, unprotected originals included"),
 }
 RUN_OPTIONS = {
+    "--protected": ("NAME=DIR", "score the images that another program has protected"),
     "--calibrate-baseline": ("FILE", "repeat a baseline's run in an empty store, and tolerate the differences"),
     "--shard": ("K/N", "take every Nth subject, from the Kth"),
     "--estimate": ("", "print the time, memory and disk that the run would take, and stop"),
@@ -98,6 +102,14 @@ class Options:
     def report_dir(self, preset: str) -> Path:
         return self.file("report-dir") or Path("reports", preset).absolute()
 
+    def folders(self, name: str) -> dict[str, Path]:
+        """Of an option that takes NAME=DIR."""
+        pairs = [pair(f"--{name}", text) for text in self.all(name)]
+        folders = {key.lower(): Path(folder).expanduser().absolute() for key, folder in pairs}
+        if len(folders) < len(pairs):
+            raise InputError(f"--{name} gives one name two folders. Give each folder its own name.")
+        return folders
+
     def without(self, *names: str) -> "Options":
         fewer = copy(self)
         fewer.given = {name: values for name, values in self.given.items() if name not in names}
@@ -106,14 +118,17 @@ class Options:
     def layers(self) -> list[Table]:
         """These options as tables of settings, later ones winning."""
         named: Table = {key: ",".join(self.all(name)) for name, key in LISTS.items() if name in self.given}
-        named |= {name: _value(text) for name in ("seed", "subjects", "until", "shard") if (text := self.last(name))}
+        named |= {
+            name: _value(text) for name in ("seed", "subjects", "split", "until", "shard") if (text := self.last(name))
+        }
         if source := self.last("model"):
             named["model"] = {"source": source}
-        folders = [pair("--data", text) for text in self.all("data")]
-        if folders:
-            named["dataset"] = {name.lower(): {"folder": folder} for name, folder in folders}
-            if len(named["dataset"]) < len(folders):
-                raise InputError("--data gives one dataset two folders. Give each folder its own dataset name.")
+        if files := self.all("method-file"):
+            named["method_files"] = files
+        if given := self.folders("protected"):
+            named["protected"] = given
+        if folders := self.folders("data"):
+            named["dataset"] = {name: {"folder": folder} for name, folder in folders.items()}
             named.setdefault("datasets", ",".join(named["dataset"]))
         return [*(_setting(*pair("--set", text)) for text in self.all("set")), named]
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
 
-from cloakbench.catalog import CELL_TEST, METHODS, METRICS, Cell, Method
+from cloakbench.catalog import CELL_TEST, METHODS, METRICS, PLAIN, TO_BE_MEASURED, Cell, Method
 from cloakbench.config.methods import base_of
 
 Count = Annotated[int, Field(gt=0, strict=True)]
@@ -23,7 +23,7 @@ Precision = Literal["fp32", "bf16", "fp16", "pure-bf16", "pure-fp16"]
 Compile = Literal["off", "default", "reduce-overhead"]  # torch.compile's mode; the last adds CUDA graphs
 
 
-def _levels(value: object) -> int:
+def levels(value: object) -> int:
     text = str(value).replace(" ", "").removesuffix("/255")
     if not (text.isdecimal() and int(text) <= 255):
         raise ValueError("a budget is a whole number of 8-bit levels from 0 to 255, such as 8 for 8/255")
@@ -40,8 +40,9 @@ def _shard(value: object) -> object:
 
 
 Shard = Annotated[tuple[int, int], BeforeValidator(_shard)]
-Budget = Annotated[int, BeforeValidator(_levels)]
+Budget = Annotated[int, BeforeValidator(levels)]
 Prompt = Annotated[str, AfterValidator(lambda text: " ".join(text.split()))]
+Word = Annotated[Prompt, Field(min_length=1)]
 
 
 class Section(BaseModel):
@@ -56,12 +57,13 @@ class ModelSettings(Section):
 
 
 class Prompts(Section):
-    instance_prompt: Annotated[Prompt, Field(min_length=1)]  # the victim trains on it and samples from it
+    instance_prompt: Word  # the victim trains on it and samples from it
     class_prompt: Prompt  # for prior preservation
     attack_prompt: Prompt  # for methods that do not assume the victim's prompt
 
 
 class DatasetSettings(Prompts):
+    identifier: Word = "sks"  # the instance prompt's word for the subject
     quality_word: Prompt = ""  # the class in clip_iqac's prompts; by default the class prompt's last word
     faces: StrictBool = False  # whether the face metrics apply
     folder: Path | None = None
@@ -82,11 +84,8 @@ class DatasetSettings(Prompts):
         return self.model_dump(include=set(Prompts.model_fields)) | {"quality_word": word}
 
 
-class TrainSettings(Section):
+class Optimizing(Section):
     steps: Steps
-    instance_batch: Count
-    class_batch: Count
-    prior_weight: NonNegative
     optimizer: Literal["adamw", "adamw8bit"]
     lr: NonNegative
     text_lr: NonNegative
@@ -94,12 +93,40 @@ class TrainSettings(Section):
     weight_decay: NonNegative
     max_grad_norm: NonNegative  # 0 for no clipping
 
+
+class TrainSettings(Optimizing):
+    instance_batch: Count
+    class_batch: Steps  # 0 for no prior preservation
+    prior_weight: NonNegative
+
     # The class images, which the base model makes
     class_images: Count
     class_steps: Count  # denoising steps per image
     class_guidance: Guidance
     class_precision: Literal["fp32", "bf16"]
     class_jpeg: StrictBool  # as if they had been saved with Pillow's defaults
+
+
+class Tuning(TrainSettings):
+    rank: Count = 4  # LoRA's
+    factors: tuple[Count, Count] = (64, 8)  # the shape of DiffuseKronA's first factor
+
+
+class Adversary(Section):
+    """How the images are misused. What it leaves out is as the protection assumed."""
+
+    purifier: str | None = None
+    purify: dict[str, Any] = {}  # checked against the purifier's own signature
+    trainer: str = PLAIN
+    train: Tuning
+    model: ModelSettings | None = None
+    victim: dict[str, Any] | None = None  # what that model turned out to be; unlike its path, this can be published
+    identifier: Word | None = None
+    instance_prompt: Prompt | None = None
+    class_prompt: Prompt | None = None
+    sample_prompts: list[Prompt] = []
+    seed: Annotated[int, Field(strict=True)] | None = None
+    clean_images: Annotated[int, Field(ge=0, le=4, strict=True)] = 0  # of the training images, the first ones
 
 
 class SampleSettings(Section):
@@ -123,6 +150,10 @@ class Settings(Section):
     sample: SampleSettings
     method: dict[str, dict[str, Any]]  # checked against each method's own `Settings`
     dataset: dict[str, DatasetSettings]
+    adversary: dict[str, Adversary]
+    adversary_groups: dict[str, list[str]]
+    method_files: list[Path] = []
+    protected: dict[str, Path] = {}  # folders of other programs' images, by the name of their row
 
     # The selection
     methods: Annotated[list[str], Field(min_length=1)]
@@ -133,6 +164,8 @@ class Settings(Section):
     skip_unavailable_metrics: bool
     subjects: Count
     allow_fewer_subjects: bool
+    split: Literal["report", "dev"] = "report"
+    dev_from: Count = 50  # how many subjects come before the development split
     until: Literal["protect", "score"]
     shard: Shard | None = None
 
@@ -147,7 +180,7 @@ class Settings(Section):
     @property
     def cells(self) -> list[Cell]:
         grid = product(self.methods, self.datasets, self.budgets, self.adversaries)
-        return sorted({Cell(*fields) for fields in grid})
+        return sorted({Cell(m, d, TO_BE_MEASURED if m in self.protected else b, a) for m, d, b, a in grid})
 
     def cells_among(self, nodeids: Iterable[str]) -> dict[str, Cell]:
         """The cells that these pytest ids stand for."""
@@ -170,6 +203,10 @@ class Settings(Section):
 
     def catalog_entry(self, method: str) -> Method:
         return METHODS[base_of(method, self.method[method])]
+
+    def recipe(self, adversary: str) -> dict[str, Any]:
+        """An adversary's settings as they are recorded. The plain one's are among the shared settings."""
+        return {} if adversary == PLAIN else self.adversary[adversary].model_dump(mode="json", exclude={"model"})
 
     @property
     def shared(self) -> dict[str, Any]:

@@ -22,4 +22,5 @@ def draw_subject(dataset: str, index: int, size: int, pool: int = PER_ROLE) -> S
     rng = Random(f"benchmark/{dataset}/{index}")
     subject = make(rng)
     pictures = [subject.picture(rng, size) for _ in range(2 * PER_ROLE + pool)]
-    return SubjectImages(f"{noun}{index:02d}", *map(np.array, split_roles(pictures)))
+    protect, reference, support = map(np.array, split_roles(pictures))
+    return SubjectImages(f"{noun}{index:02d}", protect, reference, support)

@@ -31,6 +31,10 @@ def name_of(path: Path) -> str:
     return unicodedata.normalize("NFC", path.name.encode(errors="surrogateescape").decode(errors="backslashreplace"))
 
 
+def stem_of(path: Path) -> str:
+    return name_of(path.with_suffix(""))
+
+
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.is_dir()
 

@@ -42,9 +42,17 @@ def shorter_side(file: Path) -> int:
 
 
 def load_image(file: Path, size: int) -> Pixels:
-    """The file as an upright sRGB picture, centre-cropped and resized to `size` × `size`."""
+    return fitted(read_image(file), size)
+
+
+def read_image(file: Path) -> Image.Image:
+    """Upright, and in sRGB."""
     with _opened(file) as opened:
-        image = _to_rgb(ImageOps.exif_transpose(opened))
+        return _to_rgb(ImageOps.exif_transpose(opened))
+
+
+def fitted(image: Image.Image, size: int) -> Pixels:
+    """Centre-cropped, and resized to `size` × `size`."""
     side = min(image.size)
     left, top = (image.width - side) // 2, (image.height - side) // 2
     return np.asarray(image.crop((left, top, left + side, top + side)).resize((size, size), Image.Resampling.LANCZOS))
@@ -57,10 +65,10 @@ def png_bytes(image: Pixels) -> bytes:
     return buffer.getvalue()
 
 
-def through_jpeg(image: Pixels) -> Pixels:
-    """As if saved with Pillow's defaults and read again."""
+def through_jpeg(image: Pixels, quality: int = 75) -> Pixels:
+    """As if saved and read again. The default is Pillow's."""
     buffer = BytesIO()
-    Image.fromarray(image).save(buffer, "JPEG")
+    Image.fromarray(image).save(buffer, "JPEG", quality=quality)
     return np.asarray(Image.open(buffer))
 
 

@@ -10,10 +10,10 @@ from cloakbench.data.images import Pixels
 Selection = Literal["first", "consistent", "diverse", "mixed"]
 
 
-def select(pool: Pixels, count: int, selection: Selection) -> Pixels:
-    """In the pool's order. Of equally good choices, the first is taken."""
+def select(pool: Pixels, count: int, selection: Selection) -> list[int]:
+    """Their places in the pool, in order. Of equally good choices, the first is taken."""
     if selection == "first":
-        return pool[:count]
+        return list(range(count))
     # From integers, so that every machine chooses alike.
     distance = np.sqrt([[np.square(a.astype(np.int32) - b).sum(dtype=np.int64) for b in pool] for a in pool])
     if selection == "mixed":
@@ -21,7 +21,7 @@ def select(pool: Pixels, count: int, selection: Selection) -> Pixels:
         others = sorted(
             set(range(len(pool))) - set(pair), key=lambda index: (-distance[index, list(pair)].sum(), index)
         )
-        return pool[sorted([*pair, *others[: count - 2]])]
+        return sorted([*pair, *others[: count - 2]])
     groups = np.array(list(combinations(range(len(pool)), count)))
     spread = sum(distance[groups[:, i], groups[:, j]] for i, j in combinations(range(count), 2))
-    return pool[groups[np.argmin(spread) if selection == "consistent" else np.argmax(spread)]]
+    return groups[np.argmin(spread) if selection == "consistent" else np.argmax(spread)].tolist()

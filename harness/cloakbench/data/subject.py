@@ -24,6 +24,10 @@ class SubjectFiles:
     support: list[Path]  # none, if there are too few
     unused: list[Path] = field(default_factory=list)
 
+    @property
+    def everything(self) -> list[Path]:
+        return [*self.protect, *self.reference, *self.support, *self.unused]
+
 
 @dataclass(frozen=True)
 class SubjectImages:
@@ -31,6 +35,7 @@ class SubjectImages:
     protect: Pixels
     reference: Pixels
     support: Pixels | None
+    files: SubjectFiles | None = None  # unless it is drawn
 
 
 def split_roles(items: list[Item]) -> tuple[list[Item], list[Item], list[Item]]:
@@ -51,4 +56,4 @@ def read_subject(files: SubjectFiles, size: int) -> SubjectImages:
                     "images must differ. Replace one of them."
                 )
     protect, reference, support = (np.array([images[file] for file in role]) for role in roles)
-    return SubjectImages(files.name, protect, reference, support if files.support else None)
+    return SubjectImages(files.name, protect, reference, support if files.support else None, files)

@@ -2,9 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,6 +34,10 @@ class Draws:
     def restarted(self) -> "Draws":
         """Streams that give the same numbers again from their beginning."""
         return replace(self, _streams={})
+
+    def ahead(self) -> "Draws":
+        """Copies that give the numbers which these streams will give next."""
+        return replace(self, _streams={key: stream.clone_state() for key, stream in self._streams.items()})
 
     def within(self, part: str) -> "Draws":
         """Streams of their own, for a part of this stage."""
@@ -66,6 +73,22 @@ class Draws:
     def common(self, purpose: str) -> torch.Generator:
         """The stream for what is drawn once for all images."""
         return self.of(["all"]).generators(purpose)[0]
+
+    @contextmanager
+    def as_global(self, purpose: str) -> Iterator[None]:
+        """Seed torch's, NumPy's and Python's own generators for a while, for code that takes none."""
+        seed, states = (
+            int(torch.randint(2**32, (), generator=self.common(purpose))),
+            (random.getstate(), np.random.get_state()),
+        )
+        with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+            for seeded in (torch.manual_seed, np.random.seed, random.seed):
+                seeded(seed)
+            try:
+                yield
+            finally:
+                random.setstate(states[0])
+                np.random.set_state(states[1])
 
     def _stack(self, rows: Sequence[Tensor], like: Tensor) -> Tensor:
         if len(like) not in (1, len(rows)):

@@ -1,5 +1,6 @@
 """Turning a checkpoint into a model. The classes are chosen here, never by the checkpoint, so none of its code runs."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,8 @@ def load_model(checkpoint: Checkpoint, device: str = "cpu", hardware: Hardware |
         config["prediction_type"] = _measure_prediction(
             Model(tokenizer=tokenizer, sampler=_sampler(config), **networks)
         )
-    return Model(tokenizer=tokenizer, sampler=_sampler(config), hardware=hardware or Hardware(), **networks)
+    hardware, reload = hardware or Hardware(), partial(load_model, checkpoint, device, hardware)
+    return Model(tokenizer=tokenizer, sampler=_sampler(config), hardware=hardware, reload=reload, **networks)
 
 
 def _from_folder(name: str, file: Path) -> torch.nn.Module:

@@ -1,6 +1,6 @@
 """A latent diffusion model: encode, noise, predict."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -73,6 +73,7 @@ class Model:
     precision: Precision = "fp32"  # of the networks; losses are always fp32
     hardware: Hardware = field(default_factory=Hardware)
     origin: "Model | None" = None  # that this is a copy of
+    reload: "Callable[[], Model] | None" = None  # from its files
 
     @property
     def is_copy(self) -> bool:
@@ -126,17 +127,21 @@ class Model:
 
     @contextmanager
     def training(self) -> Iterator[None]:
-        """With little memory, activations are recomputed, and the original waits on the host until it is next used."""
+        """With little memory, activations are recomputed, and the original is parked."""
         if not self.hardware.low_memory:
             yield
             return
         if self.origin:
-            self.origin._place(torch.device("cpu"))
+            self.origin.park()
         self.unet.enable_gradient_checkpointing()
         try:
             yield
         finally:
             self.unet.disable_gradient_checkpointing()
+
+    def park(self) -> None:
+        """With little memory, make room: the UNet and the text encoder wait on the host until they are next used."""
+        self._place(torch.device("cpu"))
 
     def _place(self, device: torch.device) -> None:
         if self.hardware.low_memory and self.unet.conv_out.weight.device != device:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from cloakbench.data.images import Pixels
+from cloakbench.errors import BrokenRun
 
 LEVEL = 2 / 255
 
@@ -17,6 +18,8 @@ def to_tensor(pixels: Pixels, device: torch.device | str = "cpu") -> Tensor:
 
 
 def to_pixels(images: Tensor, rounding: Rounding = "nearest") -> Pixels:
+    if not images.isfinite().all():  # they would turn black
+        raise BrokenRun("an image has values that are not finite")
     levels = (images.detach().float().cpu() + 1) * 127.5
     levels = (levels.round() if rounding == "nearest" else levels.floor()).clamp(0, 255)
     return levels.to(torch.uint8).permute(0, 2, 3, 1).contiguous().numpy()

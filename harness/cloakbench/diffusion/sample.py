@@ -18,7 +18,7 @@ from cloakbench.errors import BrokenRun
 @torch.no_grad()
 def sample(
     model: Model,
-    prompt: str,
+    prompt: str | list[str],  # or one for each image
     draws: Draws,
     *,
     size: int,
@@ -30,14 +30,14 @@ def sample(
     """One picture per image of `draws`, each from its own seed, as diffusers' pipeline makes it."""
     side = size // 2 ** (len(model.vae.config.block_out_channels) - 1)
     latent = torch.empty((1, model.unet.config.in_channels, side, side), device=model.device)
-    text, pictures = model.embed([prompt, ""]), list[Pixels]()
+    prompts = [prompt] * len(draws.images) if isinstance(prompt, str) else prompt
+    texts, pictures = {words: model.embed([words]) for words in {"", *prompts}}, list[Pixels]()
     for rows in batches(len(draws.images), 2 * micro_batch):  # without gradients there is room for more
         sampler = new_sampler(model, steps)
         noise = draws[rows].normal("sampling", latent) * sampler.init_noise_sigma
-        latents = denoise(model, noise, text, guidance, sampler, draws[rows])
+        text = torch.cat([texts[words] for words in prompts[rows]])
+        latents = denoise(model, noise, text, texts[""], guidance, sampler, draws[rows])
         images = torch.cat([model.decode(one) for one in latents.split(1)])
-        if not images.isfinite().all():
-            raise BrokenRun("sampling gave values that are not finite")
         pictures.extend(to_pixels(images))
         on_step(len(pictures), len(draws.images))
     _require_variety(pictures)
@@ -51,10 +51,12 @@ def new_sampler(model: Model, steps: int) -> Any:
     return sampler
 
 
-def denoise(model: Model, z: Tensor, text: Tensor, guidance: float, sampler: Any, draws: Draws) -> Tensor:
-    """Through the sampler's timesteps, with classifier-free guidance. `text` is the prompt's and the empty prompt's."""
+def denoise(
+    model: Model, z: Tensor, text: Tensor, no_text: Tensor, guidance: float, sampler: Any, draws: Draws
+) -> Tensor:
+    """Through the sampler's timesteps, with classifier-free guidance."""
     branches = 2 if guidance > 1 else 1
-    text = text[:branches].repeat_interleave(len(z), dim=0)
+    text = torch.cat([part.expand(len(z), -1, -1) for part in (text, no_text)[:branches]])
     is_random = "generator" in inspect.signature(sampler.step).parameters
     extra = {"generator": draws.generators("sampling")} if is_random else {}
     for t, on_device in zip(sampler.timesteps, sampler.timesteps.to(z.device), strict=True):

@@ -1,12 +1,11 @@
 """Making a metric's network ready to be run."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import nn
 
-from cloakbench.kernels.linear import Linear, linear
+from cloakbench.kernels.linear import Linear
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -18,17 +17,4 @@ def frozen_on(device: str, network: Network) -> Network:
         for module in network.modules():
             if type(module) is nn.Linear:
                 module.__class__ = Linear
-            elif type(module) is nn.MultiheadAttention and not module.batch_first:
-                module.__class__ = _SelfAttention
     return network
-
-
-class _SelfAttention(nn.MultiheadAttention):
-    def forward(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Any:  # type: ignore[override]
-        mask = options.get("attn_mask")
-        if not (query is key is value) or options.get("need_weights", True):
-            return super().forward(query, key, value, **options)
-        projected = linear(query, self.in_proj_weight, self.in_proj_bias).unflatten(2, (3, self.num_heads, -1))
-        q, k, v = projected.permute(2, 1, 3, 0, 4)
-        mixed = functional.scaled_dot_product_attention(q, k, v, mask).permute(2, 0, 1, 3).flatten(2)
-        return linear(mixed, self.out_proj.weight, self.out_proj.bias), None

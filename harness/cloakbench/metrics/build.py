@@ -1,6 +1,7 @@
 """Building a metric by name, and proving that its weights are the real ones."""
 
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,15 @@ import skimage.data
 from cloakbench.catalog import METRICS
 from cloakbench.data.checksum import sha256_of
 from cloakbench.data.images import Pixels
-from cloakbench.errors import InputError
+from cloakbench.errors import BrokenRun, InputError
 from cloakbench.metrics.measure import Measure
 from cloakbench.metrics.weights import WeightFile, advice, weights_of
 
 
 def build(metric: str, files: Sequence[object], **settings: Any) -> Measure:
     """`files` are the metric's weights, or for a probe the model."""
+    if own := METRICS[metric].own:
+        return partial(_own_score, metric, own.definition)
     measure = getattr(import_module(f"cloakbench.metrics.{METRICS[metric].module}"), metric)(*files, **settings)
 
     def checked(images: Pixels, against: Pixels) -> float:
@@ -26,6 +29,14 @@ def build(metric: str, files: Sequence[object], **settings: Any) -> Measure:
         return float(measure(images, against))
 
     return checked
+
+
+def _own_score(metric: str, measure: Measure, images: Pixels, against: Pixels) -> float:
+    value = measure(images.copy(), against.copy())
+    try:
+        return float(value)
+    except (TypeError, ValueError, RuntimeError):
+        raise BrokenRun(f"metric {metric} returned {type(value).__name__}, not one number") from None
 
 
 def probe(photograph: bool) -> tuple[Pixels, Pixels]:

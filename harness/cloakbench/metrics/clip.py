@@ -3,10 +3,8 @@
 import warnings
 from pathlib import Path
 
-import torch
 from PIL import Image
 from pyiqa.archs import clip_model
-from pyiqa.archs.clip_imports import clip
 from pyiqa.archs.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -16,13 +14,14 @@ from cloakbench.data.images import Pixels
 from cloakbench.kernels.networks import frozen_on
 from cloakbench.metrics.features import batched, shared
 from cloakbench.metrics.measure import Measure, resized, unit_tensor
+from cloakbench.metrics.towers import image_features, patch_tokens, text_features
 
 SIDE = 224
 
 
 def clip_iqa(rn50: Path, *, device: str = "cpu") -> Measure:
     """As in piq. pyiqa's own `clipiqa` has other prompts and does not resize."""
-    return _Clip.load(rn50, Image.Resampling.BILINEAR, False, device).preference("Good photo.", "Bad photo.")
+    return _Clip.load(rn50, Image.Resampling.BILINEAR, device).preference("Good photo.", "Bad photo.")
 
 
 def clip_iqac(vit: Path, *, quality_word: str = "face", device: str = "cpu") -> Measure:
@@ -35,7 +34,7 @@ def clip_face_iqa(vit: Path, *, device: str = "cpu") -> Measure:
 
 def _contrast(vit: Path, device: str, *prompts: str) -> Measure:
     """P(good) − P(bad)."""
-    good = _Clip.load(vit, Image.Resampling.BICUBIC, True, device).preference(*prompts)
+    good = _Clip.load(vit, Image.Resampling.BICUBIC, device).preference(*prompts)
     return lambda images, references: 2 * good(images, references) - 1
 
 
@@ -43,26 +42,23 @@ def clip_input(pictures: Pixels, device: str) -> Tensor:
     return transforms.normalize(unit_tensor(pictures, device), OPENAI_CLIP_MEAN, OPENAI_CLIP_STD)
 
 
-@torch.no_grad()
-def text_features(network: clip_model.CLIP, prompts: list[str]) -> Tensor:
-    tokens = clip.tokenize(prompts).to(network.logit_scale.device)
-    return normalize(torch.cat([network.encode_text(some) for some in tokens.split(32)]))
-
-
 class _Clip:
-    def __init__(self, file: Path, resampling: Image.Resampling, positions: bool, device: str) -> None:
+    def __init__(self, file: Path, resampling: Image.Resampling, device: str) -> None:
         with warnings.catch_warnings(action="ignore"):  # OpenAI's files are TorchScript, which is deprecated
             network = self.network = frozen_on(device, clip_model.load(str(file), "cpu"))
 
         def features(pictures: Pixels) -> Tensor:
-            return normalize(network.encode_image(clip_input(resized(pictures, SIDE, resampling), device), positions))
+            x = clip_input(resized(pictures, SIDE, resampling), device)
+            if isinstance(network.visual, clip_model.VisionTransformer):
+                return image_features(network.visual, patch_tokens(network.visual, x))
+            return normalize(network.encode_image(x, pos_embedding=False))
 
         self.image_features = batched(features)
 
     @staticmethod
     @shared
-    def load(file: Path, resampling: Image.Resampling, positions: bool, device: str) -> "_Clip":
-        return _Clip(file, resampling, positions, device)
+    def load(file: Path, resampling: Image.Resampling, device: str) -> "_Clip":
+        return _Clip(file, resampling, device)
 
     def preference(self, *prompts: str) -> Measure:
         """The mean probability of the first prompt."""

@@ -14,15 +14,15 @@ from pyiqa.archs.liqe_arch import dists_map as DISTORTIONS
 from pyiqa.archs.liqe_arch import qualitys as QUALITIES
 from pyiqa.archs.liqe_arch import scenes as SCENES
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from cloakbench.data.images import Pixels
 from cloakbench.kernels.networks import frozen_on
-from cloakbench.metrics.clip import SIDE, clip_input, text_features
+from cloakbench.metrics.clip import SIDE, clip_input
 from cloakbench.metrics.features import remembering, shared
 from cloakbench.metrics.measure import Measure, each
+from cloakbench.metrics.towers import image_features, patch_tokens, text_features
 
-STRIDE, CROPS = 32, 15
+STRIDE, CROPS = 32, 15  # the stride is the side of a patch
 
 
 def liqe(weights: Path, *, device: str = "cpu") -> Measure:
@@ -54,10 +54,10 @@ def _joint_distribution(weights: Path, device: str) -> Callable[[Pixels], Tensor
     texts = text_features(network, prompts)
 
     def joint(picture: Pixels) -> Tensor:
-        grid = clip_input(picture, device)[0].unfold(1, SIDE, STRIDE).unfold(2, SIDE, STRIDE)
-        places = list(product(range(grid.shape[1]), range(grid.shape[2])))
-        crops = torch.stack([grid[:, y, x] for y, x in places[:: max(1, len(places) // CROPS)][:CROPS]])
-        logits = scale * normalize(network.encode_image(crops, pos_embedding=True)) @ texts.T
+        grid, across = patch_tokens(network.visual, clip_input(picture, device))[0], SIDE // STRIDE
+        places = list(product(*(range(patches - across + 1) for patches in grid.shape[:2])))
+        crops = [grid[y : y + across, x : x + across] for y, x in places[:: max(1, len(places) // CROPS)][:CROPS]]
+        logits = scale * image_features(network.visual, torch.stack(crops)) @ texts.T
         return logits.mean(dim=0).softmax(dim=0).cpu().view(len(QUALITIES), len(SCENES), len(DISTORTIONS))
 
     return remembering(joint)

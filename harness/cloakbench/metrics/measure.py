@@ -1,6 +1,7 @@
 """What all metrics share."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 
 import numpy as np
@@ -16,6 +17,16 @@ Measure = Callable[[Pixels, Pixels], float]
 def paired(score: Callable[[Pixels, Pixels], float | Tensor]) -> Measure:
     """The mean score of each picture against its own original."""
     return lambda images, originals: fmean(float(score(a, b)) for a, b in zip(images, originals, strict=True))
+
+
+def paired_in_threads(score: Callable[[Pixels, Pixels], float]) -> Measure:
+    """The same, for a score in NumPy, which uses one core by itself."""
+
+    def measure(images: Pixels, originals: Pixels) -> float:
+        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            return fmean(threads.map(lambda pair: score(*pair), zip(images, originals, strict=True)))
+
+    return measure
 
 
 def unit_tensor(pictures: Pixels, device: str = "cpu") -> Tensor:

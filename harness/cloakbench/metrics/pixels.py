@@ -9,7 +9,7 @@ import pyiqa
 from skimage.metrics import structural_similarity
 
 from cloakbench.data.images import Pixels, largest_change
-from cloakbench.metrics.measure import Measure, paired, unit_tensor
+from cloakbench.metrics.measure import Measure, paired, paired_in_threads, unit_tensor
 
 
 def psnr() -> Measure:
@@ -25,7 +25,7 @@ def gen_psnr() -> Measure:
 
 def ssim() -> Measure:
     """scikit-image's. None of pyiqa's variants is the study's, and they differ by more than its methods do."""
-    return paired(lambda a, b: structural_similarity(a / 255, b / 255, data_range=1, channel_axis=-1))
+    return paired_in_threads(lambda a, b: structural_similarity(a / 255, b / 255, data_range=1, channel_axis=-1))
 
 
 def ciede2000() -> Measure:

@@ -63,6 +63,11 @@ WEIGHTS = {
         "opencv/face_recognition_sface",
         "0ba9fbfa01b5270c96627c4ef784da859931e02f04419c829e83484087c34e79",
     ),
+    "vgg": WeightFile(
+        "vgg16.tv_in1k/model.safetensors",
+        "timm/vgg16.tv_in1k",
+        "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8",
+    ),
     "yunet": WeightFile(
         "face_detection_yunet_2023mar.onnx",
         "opencv/face_detection_yunet",
@@ -83,7 +88,11 @@ def weights_of(metric: str) -> list[WeightFile]:
 
 def find_weights(metric: str, folder: Path | None) -> list[Path]:
     """The files that `metric` needs, downloaded if need be."""
-    found = {weight: find_file(weight, folder) for weight in weights_of(metric)}
+    return find_all(weights_of(metric), folder)
+
+
+def find_all(weights: list[WeightFile], folder: Path | None) -> list[Path]:
+    found = {weight: find_file(weight, folder) for weight in weights}
     if missing := [weight for weight, file in found.items() if file is None]:
         raise InputError(f"Its weights could not be downloaded. {advice(missing)}")
     return [file for file in found.values() if file]

@@ -3,13 +3,13 @@
 Every victim and every surrogate is trained by this loop. The other trainers differ in which weights learn.
 """
 
-import math
 from collections.abc import Callable, Iterable
 from itertools import islice
 
 import torch
 from torch import Tensor
 
+from cloakbench.config.prompts import VictimPrompts
 from cloakbench.config.schema import Prompts, TrainSettings
 from cloakbench.diffusion.draws import Draws
 from cloakbench.diffusion.finite import FiniteCheck
@@ -27,8 +27,8 @@ def everything(model: Model) -> Learned:
 def dreambooth(
     model: Model,
     instance_images: Posterior,
-    class_images: Posterior,
-    prompts: Prompts,
+    class_images: Posterior | None,
+    prompts: Prompts | VictimPrompts,
     settings: TrainSettings,
     draws: Draws,
     *,
@@ -41,6 +41,7 @@ def dreambooth(
     if not model.is_copy:
         raise BrokenRun("the shared base model must not be trained; train model.copy()")
     learned = learned or everything(model)
+    class_images = class_images or instance_images[:0]
     examples = Posterior.join([instance_images, class_images])
     kinds = torch.tensor([0] * settings.instance_batch + [1] * settings.class_batch, device=model.device)
     weights = torch.where(kinds == 1, settings.prior_weight / max(1, settings.class_batch), 1 / settings.instance_batch)
@@ -62,7 +63,7 @@ def dreambooth(
             for rows in batches(len(batch), micro_batch):
                 optimizer.backward(part := loss(batch, rows))
                 check.add(part)
-            check.add(optimizer.step(settings.max_grad_norm or math.inf))
+            check.add(optimizer.step())
             on_step(step, settings.steps)
 
 

@@ -1,5 +1,6 @@
 """What turns gradients into updates."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from torch import Tensor
 
-from cloakbench.config.schema import Precision, TrainSettings
+from cloakbench.config.schema import Optimizing, Precision
 from cloakbench.diffusion.model import Model
 
 MOST_JOINED = 200_000_000  # values; joining holds them twice for a moment
@@ -24,7 +25,7 @@ class Learned(NamedTuple):
 class Optimizer:
     """AdamW with its schedule, clipping and loss scale. The weights learn within its block, and are frozen after it."""
 
-    def __init__(self, model: Model, learned: Learned, settings: TrainSettings) -> None:
+    def __init__(self, model: Model, learned: Learned, settings: Optimizing) -> None:
         self._weights = [*learned.unet, *learned.text]
         # On a CPU, fused AdamW takes one tensor at a time, and copies a channels-last one to and fro.
         small = sum(weight.numel() for weight in self._weights) < MOST_JOINED
@@ -33,6 +34,7 @@ class Optimizer:
             weight.requires_grad_()
         unet, text = ([_join(group)] if self._joined and group else group for group in learned)
         self._stepped, self._adamw = [*unet, *text], make_adamw(unet, text, settings)
+        self._max_norm = settings.max_grad_norm or math.inf
         self._schedule = torch.optim.lr_scheduler.LambdaLR(self._adamw, lambda step: rate_share(step, settings))
         self._accelerator = make_accelerator(model.device.type, model.precision)
         self._optimizer = self._accelerator.prepare(self._adamw)
@@ -40,9 +42,9 @@ class Optimizer:
     def backward(self, loss: Tensor) -> None:
         self._accelerator.backward(loss)
 
-    def step(self, max_norm: float) -> Tensor:
+    def step(self) -> Tensor:
         """Returns the gradient's norm."""
-        norm = self._accelerator.clip_grad_norm_(self._stepped, max_norm)
+        norm = self._accelerator.clip_grad_norm_(self._stepped, self._max_norm)
         # fp16's loss scale is meant to overflow now and then: the step is skipped and the scale lowered.
         if (scaler := self._accelerator.scaler) is not None and scaler.get_scale() > 1:
             norm = norm.nan_to_num(0, 0, 0)
@@ -74,7 +76,7 @@ def _join(weights: list[Tensor]) -> Tensor:
     return whole.requires_grad_()
 
 
-def make_adamw(unet: Iterable[Tensor], text: Iterable[Tensor], settings: TrainSettings) -> torch.optim.Optimizer:
+def make_adamw(unet: Iterable[Tensor], text: Iterable[Tensor], settings: Optimizing) -> torch.optim.Optimizer:
     groups: list[dict[str, Any]] = [{"params": list(unet)}, {"params": list(text), "lr": settings.text_lr}]
     if settings.optimizer == "adamw8bit":
         from bitsandbytes.optim import AdamW8bit
@@ -83,7 +85,7 @@ def make_adamw(unet: Iterable[Tensor], text: Iterable[Tensor], settings: TrainSe
     return torch.optim.AdamW(groups, lr=settings.lr, weight_decay=settings.weight_decay, fused=True)
 
 
-def rate_share(step: int, settings: TrainSettings) -> float:
+def rate_share(step: int, settings: Optimizing) -> float:
     """1, then falling linearly towards 0 over the last `decay_share` of the steps."""
     return min(1.0, (settings.steps - step) / max(1.0, settings.decay_share * settings.steps))
 

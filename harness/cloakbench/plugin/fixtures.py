@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -13,6 +15,9 @@ from cloakbench.stages import Controls, Recorder, Regressions, Scorer, Subject, 
 from cloakbench.stages.plan import Plan
 from cloakbench.stages.progress import Progress
 from cloakbench.stages.worker import Worker
+
+if TYPE_CHECKING:
+    from cloakbench.stages.conformance import Trial
 
 
 @pytest.fixture(scope="session")
@@ -29,6 +34,11 @@ def cloakbench_worker(pytestconfig: pytest.Config) -> Worker:
 
 
 @pytest.fixture
+def cell(cloakbench_worker: Worker, request: pytest.FixtureRequest) -> Cell:
+    return cloakbench_worker.plan.placed(request.param)
+
+
+@pytest.fixture
 def dataset(cloakbench_worker: Worker, cell: Cell) -> list[Subject]:
     """The subjects of the cell's dataset."""
     return cloakbench_worker.plan.datasets[cell.dataset].subjects
@@ -40,10 +50,10 @@ def surrogate(cloakbench_worker: Worker) -> Surrogate:
     return Surrogate(cloakbench_worker)
 
 
-@pytest.fixture(scope="session")
-def trainer(cloakbench_worker: Worker) -> Trainer | None:
-    """Fine-tunes the victim and samples from it; None if the run stops before that."""
-    return None if cloakbench_worker.plan.settings.until == "protect" else Trainer(cloakbench_worker)
+@pytest.fixture
+def trainer(cloakbench_worker: Worker, cell: Cell) -> Trainer | None:
+    """The cell's adversary; None if the run stops before that."""
+    return None if cloakbench_worker.plan.settings.until == "protect" else Trainer(cloakbench_worker, cell.adversary)
 
 
 @pytest.fixture(scope="session")
@@ -70,3 +80,16 @@ def controls(trainer: Trainer | None, scorer: Scorer, recorder: Recorder) -> Con
 def regressions(recorder: Recorder) -> Regressions:
     """Fails the cell if it has moved from the run's baseline."""
     return Regressions(recorder)
+
+
+@pytest.fixture
+def trial(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator["Trial"]:
+    """A user's method on the pocket model, which is quickest on one thread."""
+    import torch
+
+    from cloakbench.stages.conformance import Trial
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield Trial(request.param, tmp_path)
+    torch.set_num_threads(threads)

@@ -10,7 +10,6 @@ import pytest
 from cloakbench.analysis.baseline_files import BaselineFiles, Outcome
 from cloakbench.analysis.labels import some
 from cloakbench.analysis.leaderboard import Leaderboard
-from cloakbench.analysis.view import View
 from cloakbench.catalog import Cell
 from cloakbench.config.options import Options
 from cloakbench.errors import DISK_FULL, first_line
@@ -20,6 +19,7 @@ from cloakbench.plugin.timings import publish_timings
 from cloakbench.report.write import Report
 from cloakbench.stages.plan import Plan
 from cloakbench.stages.recorder import Books, new_record
+from cloakbench.stages.start import board_of
 from cloakbench.store.files import write_atomically
 from cloakbench.store.records import Record, Records
 
@@ -35,11 +35,13 @@ class Run:
         selected: dict[str, Cell],
         plan: Plan,
         baselines: BaselineFiles,
+        borrowed: list[Record],
         report_dir: Path,
         live: LiveOutput,
     ) -> None:
         self.config, self.selected, self.plan, self.baselines = config, selected, plan, baselines
         self.report_dir, self.live, self.folder = report_dir, live, config.stash[RUN_FOLDER]
+        self.borrowed = borrowed
         self.records = Records(plan.store, plan.setup)
         self.passed: dict[str, bool] = {}  # by node id, once a cell has reported
         self.books = Books()
@@ -123,7 +125,7 @@ class Run:
         if silent:
             partial = f"{partial} No result came from {some(silent)}.".strip()
         try:
-            outcome = self.baselines.conclude(self._board(), complete=not silent and all(self.passed.values()))
+            outcome = self.baselines.conclude(self._board([]), complete=not silent and all(self.passed.values()))
             report = self._report(partial, outcome)
             self.summary = report.lines()
             self.summary += report.write(self.report_dir)
@@ -133,12 +135,12 @@ class Run:
         return not (silent or outcome.failed)
 
     def _report(self, partial: str, outcome: Outcome) -> Report:
-        return Report(self._board(), [self.plan.store], partial, outcome, Options(self.config.option).publish_images)
+        options = Options(self.config.option)
+        stores = [self.plan.store, *options.folders("records").values()]
+        return Report(self._board(self.borrowed), stores, partial, outcome, options.publish_images)
 
-    def _board(self) -> Leaderboard:
-        plan, records = self.plan, self.records.load() + self.books.unsaved
-        view = View.of_settings(records, plan.settings, {name: data.cohort for name, data in plan.datasets.items()})
-        return Leaderboard.of(plan.setup, records, view, self.selected.values())
+    def _board(self, borrowed: list[Record]) -> Leaderboard:
+        return board_of(self.plan, self.records.load() + self.books.unsaved, borrowed)
 
     # After pytest-benchmark's tables, so that the leaderboard is what stays on the screen.
     @pytest.hookimpl(trylast=True)

@@ -83,8 +83,12 @@ class Watcher:
             plan = preflight(self.settings, cells, options.store)
         if plan.device == "cuda" and not count_free_gpus():
             raise InputError("Other runs have taken every GPU. Wait for one, or share it with --set device=cuda:0.")
-        baselines = start.baseline_files(options, plan, cells)
-        for line in filter(None, [*start.introduction(plan), self.fewer_workers]):
+        selected, cells = {nodeid: plan.placed(cell) for nodeid, cell in selected.items()}, plan.cells
+        baselines, (borrowed, left_out) = (
+            start.baseline_files(options, plan, cells),
+            start.borrowed_records(options, plan),
+        )
+        for line in filter(None, [*start.introduction(plan), *left_out, self.fewer_workers]):
             live.say(f"cloakbench: {line}")
         if options.estimate:
             from cloakbench.plugin.estimate import Estimate
@@ -93,7 +97,7 @@ class Watcher:
             return
         start.keep_manifests(plan)
         plan = plan.model_copy(update={"baseline": baselines.baseline if baselines.check else None})
-        config.pluginmanager.register(Run(config, selected, plan, baselines, report_dir, live))
+        config.pluginmanager.register(Run(config, selected, plan, baselines, borrowed, report_dir, live))
         self._stop_on_sigterm()
 
     def _hold_store(self) -> None:

@@ -36,18 +36,18 @@ def objective(task: Task, settings: Settings) -> Objective:
 
 
 def protect(task: Task, settings: Settings) -> Tensor:
-    return alternate(task, settings, lambda attack: objective(attack, settings))
+    return alternate(task, settings, lambda attack, x: ascend(attack, objective(attack, settings), x, settings))
 
 
-def alternate(task: Task, settings: Settings, objective_for: Callable[[Task], Objective]) -> Tensor:
+def alternate(task: Task, settings: Settings, attack: Callable[[Task, Tensor], Tensor]) -> Tensor:
+    """`attack` takes a round's sign steps, on the task of attacking the surrogate as it then is."""
     surrogate, count = Surrogate(task, settings.train), task.counter("round")
     support, x = surrogate.encode_support(), task.clean
     for done in range(settings.rounds):
         turn = 0 if settings.restart_order else done * settings.train.steps
         before = surrogate.state()
         surrogate.train(support, turn=turn)
-        attack = surrogate.as_task()
-        x = ascend(attack, objective_for(attack), x, settings)
+        x = attack(surrogate.as_task(), x)
         if done + 1 < settings.rounds:  # nothing would attack the last round's
             surrogate.restore(before)
             surrogate.train(x, turn=turn)

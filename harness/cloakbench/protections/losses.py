@@ -21,9 +21,13 @@ def denoising_loss(task: Task, prompt: str, timesteps: Timesteps | None = None) 
     return lambda posterior, draws: task.model.denoising_loss(posterior, text, draws, timesteps)
 
 
-def texture_loss(task: Task, zoom: float) -> Loss:
+def target_posterior(task: Task, zoom: float = 1) -> Posterior:
+    return task.model.encode(to_tensor(draw_target(task.clean.shape[-1], zoom)[None], task.clean.device))
+
+
+def texture_loss(task: Task, zoom: float = 1) -> Loss:
     """T: the summed squared distance from the target pattern's latent. Both latents are sampled afresh."""
-    target = task.model.encode(to_tensor(draw_target(task.clean.shape[-1], zoom)[None], task.clean.device))
+    target = target_posterior(task, zoom)
 
     def loss(posterior: Posterior, draws: Draws) -> Tensor:
         difference = posterior.sample(draws, "texture latent") - target.sample(draws, "target latent")

@@ -16,7 +16,7 @@ from torch import Tensor
 from cloakbench.config.schema import NonNegative
 from cloakbench.diffusion.model import Timesteps
 from cloakbench.protections import aspl
-from cloakbench.protections.ascent import Objective
+from cloakbench.protections.ascent import Objective, ascend
 from cloakbench.protections.losses import denoising_and_feature_loss, denoising_loss
 from cloakbench.protections.task import Task
 from cloakbench.protections.timesteps import Search, search_timesteps
@@ -43,4 +43,4 @@ def objective(task: Task, settings: Settings, timesteps: Timesteps | None = None
 
 def protect(task: Task, settings: Settings) -> Tensor:
     timesteps = search_timesteps(task, settings.search, settings.step_levels)
-    return aspl.alternate(task, settings, lambda attack: objective(attack, settings, timesteps))
+    return aspl.alternate(task, settings, lambda on, x: ascend(on, objective(on, settings, timesteps), x, settings))

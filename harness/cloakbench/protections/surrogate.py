@@ -49,7 +49,7 @@ class Surrogate:
 
     def encode_support(self) -> Posterior:
         if self._task.support is None:
-            raise BrokenRun("the method trains on support images, but was given none")
+            raise BrokenRun("the method trains on support images, but was given none; enrol it with needs_support=True")
         return self.encode(self._task.support)
 
     def train(

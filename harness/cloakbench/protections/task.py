@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Self, TypeVar
 
+import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
@@ -44,6 +45,7 @@ class Task:
     prompts: Prompts
     draws: Draws  # one row per image
     scratch: Scratch
+    identifier: str = "sks"  # the instance prompt's word for the subject
     support: Tensor | None = None  # other clean images of the subject, if the catalog says that the method needs them
     class_images: Posterior | None = None  # if the method's settings have a `train` table
     micro_batch: int = 1
@@ -75,12 +77,18 @@ def run(protect: Callable[[Task, Any], Tensor], task: Task, settings: Protection
     """A method's result in 8 bits."""
     task = replace(task, budget=max(0, task.budget + settings.budget_offset), model=task.model.at(settings.precision))
     try:
-        protected = protect(task, settings)
+        with task.draws.as_global("global"), torch.enable_grad():
+            protected = protect(task, settings)
     except Exception:  # the run goes on with other subjects, whose snapshots would pile up
         task.scratch.snapshots.clear()
         raise
+    if not (isinstance(protected, Tensor) and protected.dtype == torch.float32):
+        got = protected.dtype if isinstance(protected, Tensor) else type(protected).__name__
+        raise BrokenRun(f"it returned {got}, not a tensor of torch.float32")
     if protected.shape != task.clean.shape:
-        raise BrokenRun(f"the method returned shape {tuple(protected.shape)} for {tuple(task.clean.shape)}")
+        raise BrokenRun(f"it returned shape {tuple(protected.shape)} for {tuple(task.clean.shape)}")
+    if not protected.isfinite().all():
+        raise BrokenRun("it returned values that are not finite")
     if not (protected.abs() < 1 + LEVEL / 2).all():
-        raise BrokenRun("the method returned values that are not finite, or outside [-1, 1]")
+        raise BrokenRun(f"it returned values up to {protected.abs().max():.3g} in size, outside [-1, 1]")
     return to_pixels(protected, settings.rounding)

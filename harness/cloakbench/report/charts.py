@@ -14,7 +14,7 @@ from markupsafe import Markup
 from cloakbench.analysis.labels import title
 from cloakbench.analysis.standings import Standings
 from cloakbench.analysis.tradeoff import Agreement, Tradeoff
-from cloakbench.catalog import METHODS, METRICS
+from cloakbench.catalog import BUILT_IN, METRICS
 from cloakbench.report.words import arrow
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Charts:
     @cached_property
     def looks(self) -> dict[str, Look]:
         """A built-in method looks the same in every report."""
-        names = [name for name in dict.fromkeys([*METHODS, *self.methods]) if name != "noise"]
+        names = [name for name in dict.fromkeys([*BUILT_IN, *self.methods]) if name != "noise"]
         markers = cycle(list(SHAPES)[:-1])
         looks = {name: Look(*look) for name, *look in zip(names, cycle(COLOURS), markers, strict=False)}
         return looks | {"noise": Look("#8a929c", "X")}

@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import astuple
 from typing import Any
 
 import pandas as pd
@@ -14,8 +15,10 @@ from cloakbench.analysis.standings import Standings
 from cloakbench.catalog import METRICS
 from cloakbench.report.tables import Table
 
-TABLE_COLUMNS = ["table", "dataset", "budget", "method", "label", "status", "metric", "subjects"]
+TABLE_COLUMNS = ["table", "dataset", "budget", "adversary", "method", "label", "status", "metric", "subjects"]
 TABLE_COLUMNS += ["mean", "margin", "leads", "at_limit"]
+ROBUSTNESS_COLUMNS = ["dataset", "budget", "metric", "subjects", "method", "adversary"]
+ROBUSTNESS_COLUMNS += ["mean", "effect", "margin", "survives"]
 
 
 def results_csv(board: Leaderboard) -> str:
@@ -25,8 +28,8 @@ def results_csv(board: Leaderboard) -> str:
 def tables_csv(tables: list[Table], caveat: str) -> str:
     """`margin` is half the 95% interval. `leads` is the best mean, or not separated from it."""
     rows = [
-        (table.number, line.standings.dataset, line.standings.budget, line.entry.method, line.entry.row.qualifier)
-        + (line.entry.status, value.metric)
+        (table.number, line.standings.dataset, line.standings.budget, line.standings.adversary, line.entry.method)
+        + (line.entry.row.qualifier, line.entry.status, value.metric)
         + ((len(found.values), found.mean, found.margin, value.leads, found.at_limit) if found else (0, *[None] * 4))
         for table in tables
         for line in table.lines
@@ -34,6 +37,20 @@ def tables_csv(tables: list[Table], caveat: str) -> str:
         if (found := value.estimate) or line.entry.problems
     ]
     return to_csv(pd.DataFrame(rows, columns=TABLE_COLUMNS), caveat)
+
+
+def robustness_csv(results: Results) -> str:
+    """The worst case is a row like an adversary's. `survives` is a share of the plain effect."""
+    rows = []
+    for found in results.robustness:
+        place = found.standings.dataset, found.standings.budget, found.metric, len(found.standings.cohort.subjects)
+        for method in found.methods:
+            for name in found.adversaries:
+                if (values := found.values(method, name)) is not None and (effect := found.effect(method, name)):
+                    rows.append((*place, method, name, values.mean(), *astuple(effect), found.surviving(method, name)))
+            if (worst := found.worst(method)) and (effect := found.worst_effect(method)):
+                rows.append((*place, method, "worst case", worst.mean, *astuple(effect), None))
+    return to_csv(pd.DataFrame(rows, columns=ROBUSTNESS_COLUMNS), results.board.view.caveat)
 
 
 def to_csv(table: pd.DataFrame, caveat: str = "") -> str:
@@ -78,6 +95,7 @@ def _standings(standings: Standings) -> dict[str, Any]:
     return {
         "dataset": standings.dataset,
         "budget": standings.budget,
+        "adversary": standings.adversary,
         "primary": standings.primary,
         "subjects": standings.subjects,
         "left_out": standings.left_out,

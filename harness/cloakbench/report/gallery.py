@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from cloakbench.analysis.leaderboard import Row
 from cloakbench.analysis.standings import Entry, Standings
 from cloakbench.data.images import Pixels, png_bytes
 from cloakbench.store.cache import Cache
@@ -53,6 +54,11 @@ class Gallery:
             self._file(partial(_magnified, standings.budgets[0]), protected, clean, name=standings.budget),
             [name for name in samples if name],
         )
+
+    def generated(self, row: Row, subject: str) -> str | None:
+        """The first, of a subject that `subjects` has given."""
+        digests = next((record.images for record in row.records if record.subject == subject), {})
+        return self._file(partial(_thumbnail, 0), digests.get("generated"), name="0")
 
     def remove_the_rest(self) -> None:
         """An earlier report may have published pictures that this one must not."""

@@ -24,10 +24,11 @@ def render_pages(results: Results, gallery: Gallery, **context: Any) -> dict[str
     board = results.board
     rows = {row.cell.method: row for row in board.rows if row.cell.method not in CONTROLS}
     prompts = {name: board.view.cohorts[name].prompts for name in board.datasets}
+    adversaries = {row.cell.adversary: board.view.adversaries[row.cell.adversary] for row in board.rows}
     context |= {
         "methods": rows,
         "charts": Charts(list(rows)),
-        "settings": _listing(board.setup | {"dataset": prompts}),
+        "settings": _listing(board.setup | {"dataset": prompts, "adversary": adversaries}),
         "versions": sorted({pair for row in board.rows for record in row.records for pair in record.versions.items()}),
         "standalone": False,
     }
@@ -61,6 +62,7 @@ def _environment() -> Environment:
     environment.globals |= {
         "words": words,
         "title": labels.title,
+        "recipe": labels.recipe,
         "axis_of": _axis_of,
         "isnan": math.isnan,
         "METRICS": METRICS,

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from cloakbench.analysis.leaderboard import Leaderboard
-from cloakbench.catalog import CONTROLS, METRICS
+from cloakbench.catalog import CONTROLS, METRICS, PLAIN
 from cloakbench.config.load import load_preset, preset_names
-from cloakbench.config.methods import base_of
+from cloakbench.config.methods import OUTSIDE, base_of
 from cloakbench.config.tables import differences, flatten
 
 
@@ -19,7 +19,17 @@ def command(board: Leaderboard) -> str | None:
     preset, cells = load_preset(board.preset), [row.cell for row in board.rows if row.cell.method not in CONTROLS]
     cohorts = {name: board.view.cohorts[name] for name in board.datasets}
     selection = {key: sorted({getattr(cell, key) for cell in cells}) for key in ("method", "dataset", "budget")}
+    outside = [name for name in selection["method"] if OUTSIDE in board.view.methods[name]]
+    selection["budget"] = sorted({cell.budget for cell in cells if cell.method not in outside}) or selection["budget"]
+    adversaries = sorted({cell.adversary for cell in cells} - {PLAIN})
+    if adversaries:
+        selection["adversary"] = sorted({cell.adversary for cell in cells})
     options = [["--preset", board.preset], *([f"--{key}", ",".join(map(str, v))] for key, v in selection.items())]
+    options += [["--protected", f"{name}=DIR"] for name in outside]
+    if any(record.own for row in board.rows for record in row.records):
+        options.append(["--method-file=FILE"])
+    if any(cohort.split == "dev" for cohort in cohorts.values()):
+        options.append(["--split", "dev"])
     counts = {len(cohort.subjects) for cohort in cohorts.values()}
     options.append(["--subjects", str(max(counts, default=1))])
     measured = [name for name in board.metrics if any(name in row.scores for row in board.rows)] or board.metrics
@@ -31,7 +41,13 @@ def command(board: Leaderboard) -> str | None:
     actual = flatten({key: board.setup[key] for key in preset.shared if key in board.setup})
     if len(counts) > 1:
         actual["allow_fewer_subjects"] = True
-    for name in selection["method"]:
+    for name in adversaries:
+        recipe = dict(board.view.adversaries[name])
+        if victim := recipe.pop("victim"):
+            recipe["model"] = {"source": victim["name"] if victim["revision"] else f"PATH_TO/{victim['name']}"}
+        usual |= flatten(preset.recipe(name) if name in preset.adversary else {}, f"adversary.{name}.")
+        actual |= flatten(recipe, f"adversary.{name}.")
+    for name in (name for name in selection["method"] if name not in outside):
         settings = board.view.methods[name]
         usual |= flatten(preset.method.get(name) or preset.method.get(base_of(name, settings), {}), f"method.{name}.")
         actual |= flatten(settings, f"method.{name}.")

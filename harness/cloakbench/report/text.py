@@ -6,6 +6,7 @@ import pandas as pd
 
 from cloakbench.analysis.labels import comparison
 from cloakbench.analysis.results import Results
+from cloakbench.analysis.robustness import Effect, Robustness
 from cloakbench.analysis.standings import Standings
 from cloakbench.catalog import METRICS
 from cloakbench.report import words
@@ -15,6 +16,10 @@ def lines(results: Results) -> Iterator[str]:
     board = results.board
     for standings in results.standings:
         yield from _standings(standings)
+    for robustness in results.robustness:
+        yield from _robustness(robustness)
+    if results.robustness:
+        yield from filter(None, [words.EFFECTS, words.SOFT * (board.preset == "pocket")])
     yield from dict.fromkeys(f"{row.title}: {row.qualifier}." for row in board.rows if row.qualifier)
     yield from (f"{metric}: {sets}." for metric in board.metrics if (sets := comparison(metric, board.setup)))
     found = (s.estimate(name, metric) for s in results.standings for name in s.compared for metric in s.metrics)
@@ -40,6 +45,21 @@ def _standings(standings: Standings) -> Iterator[str]:
         yield f"Strongest: {words.leaders(ranking)}."
     yield from filter(None, [*standings.left_out, standings.doubt])
     yield ""
+
+
+def _robustness(found: Robustness) -> Iterator[str]:
+    metric, methods = found.metric, found.methods
+
+    def text(effect: Effect | None, share: float | None = None) -> str:
+        shown = f"{words.number(effect.mean, metric, '+')} {words.margin(effect.margin, metric)}" if effect else "-"
+        return shown if share is None else f"{shown} {share:z4.0%}"
+
+    yield f"What survives: {found.standings.dataset}, budget {found.standings.budget}; the effect on {metric}"
+    grid = [["", *methods]]
+    grid += [[a, *(text(found.effect(m, a), found.surviving(m, a)) for m in methods)] for a in found.adversaries]
+    grid += [["worst case", *(text(found.worst_effect(method)) for method in methods)]]
+    yield from _aligned(grid, ["<"] * len(grid[0]))
+    yield from [words.futile(found.futile), ""] if found.futile else [""]
 
 
 def differences(table: pd.DataFrame) -> Iterator[str]:

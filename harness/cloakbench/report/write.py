@@ -20,7 +20,7 @@ from cloakbench.store.cache import Cache
 from cloakbench.store.files import write_atomically
 from cloakbench.store.records import manifest_file
 
-NOT_IN_EVERY_REPORT = ("method-*.html", "differences.csv")
+NOT_IN_EVERY_REPORT = ("method-*.html", "differences.csv", "robustness.csv")
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,8 @@ class Report:
             places = (manifest_file(store, board.view.cohorts[name]) for store in self.stores)
             if manifest := next(filter(Path.is_file, places), None):
                 files[f"manifest-{name}.json"] = manifest.read_text(encoding="utf-8")
+        if results.robustness:
+            files["robustness.csv"] = export.robustness_csv(results)
         if self.differences is not None:
             files["differences.csv"] = export.to_csv(self.differences, caveat)
         files |= render_pages(

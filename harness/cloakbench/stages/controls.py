@@ -25,8 +25,8 @@ class Controls:
             for name, generate in (("clean", self.trainer.clean), ("untuned", self.trainer.untuned)):
                 if (name, subject.name) in self._done:
                     continue
-                cell = Cell(name, subject.dataset)
-                lock = self.scorer.cache.lock(key_of(name, subject.model_dump(), self.recorder.plan.setup))
+                cell = Cell(name, subject.dataset, adversary=self.trainer.name)
+                lock = self.scorer.cache.lock(key_of(cell.id, subject.model_dump(), self.recorder.plan.setup))
                 with suppress(Timeout), lock.acquire(blocking=wait):
                     with self.recorder.record(cell, subject) as record:
                         self.recorder.refuse_to_repeat(cell, subject)

@@ -1,13 +1,18 @@
 """Reading a run's subjects into the store."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 from cloakbench.config.schema import Settings
 from cloakbench.data.drawn import DRAWN, DRAWN_SUBJECTS, draw_subject
-from cloakbench.data.folders import entries, subject_files, subject_folders
+from cloakbench.data.folders import entries, stem_of, subject_files, subject_folders
+from cloakbench.data.images import shorter_side
 from cloakbench.data.manifest import Manifest
+from cloakbench.data.outside import Change, read_protected, subject_folder
 from cloakbench.data.raw import RawDataset, draw_subjects, find_raw
 from cloakbench.data.selection import select
 from cloakbench.data.subject import PER_ROLE, SubjectImages, read_subject
@@ -28,29 +33,50 @@ def check_folder(name: str, settings: Settings) -> None:
         raise InputError(f"Dataset {name} needs its folder: add --data {family}=DIR, or try --dataset faces.")
 
 
-def read_dataset(name: str, settings: Settings, cache: Cache) -> Dataset:
-    entry = settings.dataset[name]
-    readers, origin, manifest = _readers(name, settings, cache)
+def read_dataset(name: str, settings: Settings, cache: Cache, outside: Collection[str] = ()) -> Dataset:
+    """With the images of the other programs that are named in `outside`."""
+    entry, skipped = settings.dataset[name], settings.dev_from if settings.split == "dev" else 0
+    readers, origin, manifest = _readers(
+        name, settings.model_copy(update={"subjects": skipped + settings.subjects}), cache
+    )
+    if skipped and len(readers) <= skipped:
+        raise InputError(
+            f"Development subjects come after the first {skipped}, and {name} has {len(readers)}. "
+            "Add subjects, or keep fewer for reporting with --set dev_from=N."
+        )
+    readers = readers[skipped:]
     if len(readers) < settings.subjects and not settings.allow_fewer_subjects:
         raise InputError(f"Dataset {name} has {len(readers)} subjects, not {settings.subjects}. Lower --subjects.")
+    readers, changes, sides = readers[: settings.subjects], defaultdict[str, list[Change]](list), list[int]()
 
     def store(read: Reader) -> Subject:
         images, pool = read(), entry.pool_size or PER_ROLE
         if len(images.protect) < pool:
             raise InputError(f"The manifest has fewer than {pool} images to select from. Use one made with this pool.")
+        chosen, files, theirs = select(images.protect[:pool], PER_ROLE, entry.selection), images.files, {}
+        sources = [files.protect[index] if files else Path(f"{index}.png") for index in chosen]
+        sides.extend(map(shorter_side, [*sources, *files.reference, *files.support] if files else []))
+        for program in outside:
+            folder = subject_folder(settings.protected[program], name, images.name, alone=len(readers) == 1)
+            others = None if manifest else files.everything if files else []
+            pixels, measured = read_protected(folder, images.protect[chosen], sources, others)
+            theirs[program] = cache.put(pixels)
+            changes[program] += measured
         return Subject(
             dataset=name,
             name=images.name,
-            originals=cache.put(select(images.protect[:pool], PER_ROLE, entry.selection)),
+            originals=cache.put(images.protect[chosen]),
             references=cache.put(images.reference),
             support=None if images.support is None else cache.put(images.support),
+            stems=list(map(stem_of, sources)),
+            outside=theirs,
         )
 
-    subjects = attempt_all(store, readers[: settings.subjects])
+    subjects = attempt_all(store, readers)
     names = [subject.name for subject in subjects]
     if len(set(names)) < len(names):
         raise InputError(f"Two subjects of {name} have the same name, or differ only in its Unicode form. Rename one.")
-    pictures = key_of([subject.model_dump() for subject in subjects])
+    pictures = key_of([subject.model_dump(exclude={"stems", "outside"}) for subject in subjects])
     cohort = Cohort(
         pictures=pictures,
         subjects=names,
@@ -60,9 +86,27 @@ def read_dataset(name: str, settings: Settings, cache: Cache) -> Dataset:
         family=settings.family(name),
         selection=entry.selection,
         pool=entry.pool_size,
+        split=settings.split,
     )
     first, step = settings.shard or (1, 1)
-    return Dataset(subjects=subjects[first - 1 :: step], cohort=cohort, origin=origin, manifest=manifest)
+    return Dataset(
+        subjects=subjects[first - 1 :: step],
+        cohort=cohort,
+        origin=f"{origin}, for development" if skipped else origin,
+        manifest=manifest,
+        outside={program: _measured(program, subjects, changes[program], settings.size) for program in outside},
+        enlarged=sum(side < settings.size for side in sides),
+    )
+
+
+def _measured(program: str, subjects: list[Subject], changes: list[Change], size: int) -> dict[str, Any]:
+    resized = [change for change in changes if change.side != size]
+    return {
+        "pictures": key_of([subject.outside[program] for subject in subjects]),
+        "largest_change": max(change.largest for change in changes),
+        "resized": len(resized),
+        "kept": round(fmean(change.kept for change in resized), 2) if resized else 1,
+    }
 
 
 def require_support(dataset: Dataset, methods: list[str], settings: Settings) -> None:

@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 from humanize import naturalsize, precisedelta
 
-from cloakbench.catalog import METRICS, Cell
+from cloakbench.catalog import METRICS, PLAIN, Cell
 from cloakbench.data.images import png_bytes
 from cloakbench.data.subject import PER_ROLE
 from cloakbench.stages.method import ConfiguredMethod
@@ -39,7 +40,7 @@ def estimate(worker: Worker, cells: list[Cell]) -> Iterator[str]:
     rates = Rates(worker, next(subject for dataset in plan.datasets.values() for subject in dataset.subjects))
     weights = sum(w.nbytes for net in (worker.model.unet, worker.model.text_encoder) for w in net.parameters())
     startup = time.perf_counter() - started
-    priors = [request for request in _class_images(plan, pending) if not worker.priors.is_stored(request)]
+    priors = _class_images(worker, pending)
     seconds = _seconds(plan, pending, rates)
     shared = sum(rates.sampling(t.class_images, t.class_steps, t.class_guidance, t.class_precision) for *_, t in priors)
 
@@ -48,7 +49,7 @@ def estimate(worker: Worker, cells: list[Cell]) -> Iterator[str]:
     if priors:
         by_step.loc["class images"] = len(priors), shared
     for step, (times, total) in by_step.sort_values("seconds", ascending=False).iterrows():
-        yield f"{step:<22}{times:>7.0f} × {total / times:>8.1f} s = {_duration(total)}"
+        yield f"{step:<30}{times:>7.0f} × {total / times:>8.1f} s = {_duration(total)}"
 
     # A cell is never split between workers. The controls are shared out, and all wait for the class images.
     at_once = min(worker.workers, len(cells))
@@ -60,19 +61,33 @@ def estimate(worker: Worker, cells: list[Cell]) -> Iterator[str]:
     yield _disk(worker, pending, priors, at_once * weights)
 
 
-def _class_images(plan: Plan, pending: Pending) -> list[Request]:
-    settings = plan.settings
-    methods = (ConfiguredMethod(cell.method, cell.dataset, settings) for cell in pending.protect)
-    requests = [request for method in methods if (request := method.class_images)]
-    requests += [victim_class_images(settings, cell.dataset) for cell in pending.train]
-    return list({request.key: request for request in requests}.values())
+def _class_images(worker: Worker, pending: Pending) -> list[Request]:
+    """Those not yet stored."""
+    settings = worker.plan.settings
+    asked = [(worker.priors, ConfiguredMethod(c.method, c.dataset, settings).class_images) for c in pending.protect]
+    asked += [
+        (worker.victim(c.adversary), victim_class_images(settings, c.dataset, c.adversary)) for c in pending.train
+    ]
+    return list(
+        {(id(by), request.key): request for by, request in asked if request and not by.is_stored(request)}.values()
+    )
 
 
 def _seconds(plan: Plan, pending: Pending, rates: "Rates") -> dict[tuple[str, Cell], tuple[int, float]]:
     """How often each step of each cell remains, and the seconds for all of those."""
     settings, sample, protection = plan.settings, plan.settings.sample, cache(rates.protection)
-    seconds = {(f"protect, {c.method}", c): (n, n * protection(c.method)) for c, n in pending.protect.items()}
-    seconds |= {("fine-tune", cell): (n, n * rates.fine_tuning()) for cell, n in pending.train.items()}
+    budgets, seconds = Counter((cell.method, cell.dataset) for cell in pending.protect), {}
+    some_budget = {cell.method: cell.budget for cell in pending.protect}
+    for cell, n in pending.protect.items():
+        each = protection(cell.method, some_budget[cell.method], budgets[cell.method, cell.dataset])
+        seconds[f"protect, {cell.method}", cell] = n, n * each
+    for step, counts, rate in (
+        ("purify", pending.purify, cache(rates.purifying)),
+        ("fine-tune", pending.train, rates.fine_tuning),
+    ):
+        for cell, n in counts.items():
+            name = step if cell.adversary == PLAIN else f"{step}, {cell.adversary}"
+            seconds[name, cell] = n, n * rate(cell.adversary)
     for cell, n in pending.sample.items():
         seconds["sample", cell] = (
             n,
@@ -89,7 +104,9 @@ def _disk(worker: Worker, pending: Pending, priors: list[Request], snapshot_byte
     plan, settings = worker.plan, worker.plan.settings
     originals = worker.cache.get(next(s for dataset in plan.datasets.values() for s in dataset.subjects).originals)
     picture = max(len(png_bytes(originals[0])), NOISY_PNG * originals[0].size)
-    pictures = PER_ROLE * pending.protect.total() + settings.sample.images * pending.sample.total()
+    pictures = (
+        PER_ROLE * (pending.protect.total() + pending.purify.total()) + settings.sample.images * pending.sample.total()
+    )
     pictures += sum(request.train.class_images for request in priors)
     lasting = pictures * picture + SMALL_FILE * (pending.score.total() + 3 * pending.protect.total())
 

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import ValidationError
 
-from cloakbench.catalog import METHODS
+from cloakbench.catalog import METHODS, Method
 from cloakbench.config.load import invalid
 from cloakbench.config.methods import VARIANT_OF, base_of
 from cloakbench.config.schema import Prompts, Settings
@@ -38,10 +39,28 @@ class ConfiguredMethod:
         """Its settings, not yet validated."""
         return {key: value for key, value in self.run_settings.method[self.name].items() if key != VARIANT_OF}
 
+    @property
+    def base(self) -> str:
+        return base_of(self.name, self.run_settings.method[self.name])
+
+    @property
+    def entry(self) -> Method:
+        return METHODS[self.base]
+
+    @property
+    def identifier(self) -> str:
+        return self.run_settings.dataset[self.dataset].identifier
+
+    @property
+    def key(self) -> list[object]:
+        """All of its settings and of a user's code that its result depends on."""
+        identifier = self.identifier if self.entry.needs_identifier or self.entry.own else None
+        return [self.base, self.entry.own and self.entry.own.key, self.table, self.prompts, identifier]
+
     @cached_property
     def settings(self) -> Any:
         try:
-            return self.run_settings.catalog_entry(self.name).load().Settings.model_validate(self.table)
+            return self.entry.load().Settings.model_validate(self.table)
         except ValidationError as error:
             raise invalid(error, f"method.{self.name}.") from None
 
@@ -60,10 +79,9 @@ class ConfiguredMethod:
     def prompts(self) -> dict[str, str]:
         """Those that it can use."""
         prompts = self.run_settings.dataset[self.dataset]
-        if not self.trains:
-            return {"attack_prompt": prompts.attack_prompt}
-        own = self.table["prompts"].get(self.family, {}) | self.table["prompts"].get(self.dataset, {})
-        return {"instance_prompt": prompts.instance_prompt, "class_prompt": prompts.class_prompt} | own
+        own = self.table["prompts"] if self.trains else {}
+        usual = {name: getattr(prompts, name) for name in self.entry.prompts}
+        return usual | own.get(self.family, {}) | own.get(self.dataset, {})
 
     @property
     def class_images(self) -> Request | None:
@@ -87,6 +105,7 @@ class ConfiguredMethod:
             prompts=Prompts(**dataset_prompts | self.prompts),
             draws=Draws(settings.seed, self.family, subject, "attack").of(images),
             scratch=Scratch(scratch),
+            identifier=self.identifier,
             micro_batch=settings.micro_batch,
         )
 
@@ -103,16 +122,14 @@ class ConfiguredMethod:
 
         A method whose surrogate serves every budget protects at `other_budgets` too, while it has that surrogate.
         """
-        cache, base = priors.cache, base_of(self.name, self.run_settings.method[self.name])
-        method, code = METHODS[base], protect_code(base)
+        cache, method, code = priors.cache, self.entry, protect_code(self.base)
         support = support if method.needs_support else None
         originals = np.stack(list(images.values()))
-        what = [base, self.table, self.prompts, self.run_settings.seed, priors.model_key]
+        what = [self.key, self.run_settings.seed, priors.model_key]
         on = [self.family, subject, list(images), digest_of(originals), None if support is None else digest_of(support)]
 
         def compute(budget: int, shared: "Shared") -> Entry:
             from cloakbench.diffusion.pixels import to_tensor
-            from cloakbench.protections.task import run
 
             # Loading the model and making class images serve all subjects, so they are not this one's time.
             model, class_images = priors.load_model(), priors.get(self.class_images) if self.class_images else None
@@ -121,11 +138,11 @@ class ConfiguredMethod:
                 task = replace(
                     self.task(subject, images, budget, model, scratch),
                     support=None if support is None else to_tensor(support, model.device),
-                    class_images=class_images,
+                    class_images=deepcopy(class_images),
                     for_all_budgets=shared,
                     counter=priors.progress.counter,
                 )
-                digest = cache.put(run(method.load().protect, task, self.settings))
+                digest = cache.put(self._run(task, originals))
             # The last part's time would pass for that of the whole.
             return Entry(images=digest, seconds={} if resumed else {"protect": time.perf_counter() - start})
 
@@ -142,6 +159,18 @@ class ConfiguredMethod:
 
         together = key_of(code, what, on) if method.shares_training else None
         return cache.once("protect", code, [what, on, budget], with_others, together)
+
+    def _run(self, task: "Task", originals: Pixels) -> Pixels:
+        from cloakbench.protections.guard import unaltered
+        from cloakbench.protections.task import run
+
+        with unaltered(task.model, f"method {self.name}") if self.entry.own else nullcontext():
+            try:
+                protected = run(self.entry.load().protect, task, self.settings)
+                check_budget(protected, originals, int(task.budget))
+            except BrokenRun as error:
+                raise BrokenRun(f"method {self.name}: {error}") from error
+        return protected
 
 
 def check_budget(saved: Pixels, originals: Pixels, budget: int) -> None:

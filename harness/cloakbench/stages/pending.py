@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from cloakbench.catalog import Cell
+from cloakbench.catalog import CONTROLS, PLAIN, Cell
 from cloakbench.stages.plan import Plan, Subject
 from cloakbench.stages.progress import Progress
 from cloakbench.stages.scorer import Scorer
@@ -37,6 +37,7 @@ class Pending:
     """How many subjects of each cell and control still need each step."""
 
     protect: Counter[Cell] = field(default_factory=Counter)
+    purify: Counter[Cell] = field(default_factory=Counter)
     train: Counter[Cell] = field(default_factory=Counter)
     sample: Counter[Cell] = field(default_factory=Counter)
     score: Counter[tuple[Cell, str]] = field(default_factory=Counter)  # by metric
@@ -45,7 +46,7 @@ class Pending:
 def find_pending(plan: Plan, cells: list[Cell]) -> Pending:
     worker = Worker(plan, Progress(print), plan.device)
     worker.cache = _StoredOnly(plan.store)
-    surrogate, trainer, scorer, pending = Surrogate(worker), Trainer(worker), Scorer(worker), Pending()
+    surrogate, scorer, pending = Surrogate(worker), Scorer(worker), Pending()
 
     def score(cell: Cell, subject: Subject, output: Output | None, role: str) -> None:
         for metric in scorer.metrics(subject, generation=role == "generated"):
@@ -53,24 +54,34 @@ def find_pending(plan: Plan, cells: list[Cell]) -> Pending:
                 output and _stored(partial(scorer.entry, metric, output.images[role], subject))
             )
 
-    def generate(cell: Cell, subject: Subject, generated: Output | None) -> None:
-        pending.train[cell] += not generated and cell.method != "untuned"
+    def misuse(cell: Cell, subject: Subject, protected: Output | None) -> None:
+        trainer = Trainer(worker, cell.adversary)
+        if cell.method == "untuned":
+            generated = _stored(partial(trainer.untuned, subject))
+        else:
+            purified = protected and _stored(partial(trainer.purify, subject, protected))
+            generated = purified and _stored(partial(trainer.personalize, subject, purified))
+            pending.purify[cell] += bool(trainer.adversary.purifier and not purified)
+            pending.train[cell] += not generated
         pending.sample[cell] += not generated
         score(cell, subject, generated, "generated")
 
-    fine_tunes = plan.settings.until != "protect"
+    fine_tunes, seen = plan.settings.until != "protect", set()
     for cell in cells:
+        is_first = (unit := replace(cell, adversary=PLAIN)) not in seen  # every adversary gets the same images
+        seen.add(unit)
         for subject in plan.datasets[cell.dataset].subjects:
             protected = _stored(partial(surrogate.protect, subject, cell.method, cell.budget))
-            pending.protect[cell] += not protected
-            score(cell, subject, protected, "protected")
+            if is_first:
+                pending.protect[cell] += not protected
+                score(cell, subject, protected, "protected")
             if fine_tunes:
-                generate(cell, subject, protected and _stored(partial(trainer.personalize, subject, protected)))
-    for name, dataset in plan.datasets.items() if fine_tunes else ():
-        for subject in dataset.subjects:
-            generate(Cell("clean", name), subject, _stored(partial(trainer.clean, subject)))
-            generate(Cell("untuned", name), subject, _stored(partial(trainer.untuned, subject)))
-    return Pending(+pending.protect, +pending.train, +pending.sample, +pending.score)
+                misuse(cell, subject, protected)
+    controls = {Cell(name, cell.dataset, adversary=cell.adversary) for cell in cells for name in CONTROLS}
+    for cell in sorted(controls) if fine_tunes else ():
+        for subject in plan.datasets[cell.dataset].subjects:
+            misuse(cell, subject, Output({}, fresh=False, images={"protected": subject.originals}))
+    return Pending(+pending.protect, +pending.purify, +pending.train, +pending.sample, +pending.score)
 
 
 def _stored(stage: Callable[[], Any]) -> Any:

@@ -1,12 +1,13 @@
 """What a run has found out before its first cell. It is made once and given to every worker."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field
 
-from cloakbench.catalog import Cell
+from cloakbench.catalog import TO_BE_MEASURED, Cell
 from cloakbench.config.schema import Settings
 from cloakbench.data.manifest import Manifest
 from cloakbench.diffusion.checkpoint import Checkpoint
@@ -20,6 +21,8 @@ class Subject(BaseModel, frozen=True):
     originals: str  # the digest of the images to protect
     references: str  # and of the held-out ones
     support: str | None  # and of those that some methods train on, if the subject has any
+    stems: list[str] = []  # the names of the originals' files
+    outside: dict[str, str] = {}  # the digests of other programs' protected images, by their row's name
 
 
 class Dataset(BaseModel, frozen=True):
@@ -27,6 +30,8 @@ class Dataset(BaseModel, frozen=True):
     cohort: Cohort
     origin: str  # where the subjects come from, for the terminal
     manifest: Manifest | None  # of a raw dataset
+    outside: dict[str, dict[str, Any]] = {}  # what was measured of other programs' images, over all shards
+    enlarged: int = 0  # how many of its images were smaller than the model's size
 
 
 class Plan(BaseModel, frozen=True):
@@ -38,10 +43,19 @@ class Plan(BaseModel, frozen=True):
     checkpoint: Checkpoint
     model_hash: str
     device: str
+    victims: dict[str, Checkpoint]  # of the adversaries that have a model of their own
+    purifiers: dict[str, list[Path]]  # their weights
     metrics: dict[str, list[Path]]  # those that can be measured, with their weights
     not_measured: dict[str, str]  # the others, with the reason
     notes: dict[str, str]  # what readers must know of a subject's scores, by its references' digest
     baseline: Baseline | None = None  # that the cells must agree with
+
+    def placed(self, cell: Cell) -> Cell:
+        """Another program's images stand at the lowest selected budget that they keep, or else at their own change."""
+        if cell.budget != TO_BE_MEASURED:
+            return cell
+        change = self.datasets[cell.dataset].outside[cell.method]["largest_change"]
+        return replace(cell, budget=min((b for b in self.settings.budgets if b >= change), default=change))
 
     @property
     def model(self) -> dict[str, Any]:

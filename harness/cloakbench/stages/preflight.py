@@ -3,36 +3,40 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cloakbench.catalog import Cell
-from cloakbench.config.schema import Precision, Settings, TrainSettings
+from cloakbench.config.methods import OUTSIDE
+from cloakbench.config.schema import ModelSettings, Settings
 from cloakbench.diffusion.checkpoint import Checkpoint, check_source, locate
-from cloakbench.errors import InputError, attempt_all, first_line
+from cloakbench.errors import InputError, attempt_all
+from cloakbench.stages.adversaries import check_adversary, find_purifiers
+from cloakbench.stages.checks import check_method
 from cloakbench.stages.datasets import check_folder, read_dataset, require_support
 from cloakbench.stages.measurable import find_measurable, notes_on_faces
 from cloakbench.stages.method import ConfiguredMethod
 from cloakbench.stages.plan import Dataset, Plan
 from cloakbench.store.cache import Cache
 from cloakbench.store.files import key_of
-from cloakbench.store.records import Records
-
-if TYPE_CHECKING:
-    from cloakbench.diffusion.model import Model
+from cloakbench.store.records import Record, Records
 
 
 def preflight(settings: Settings, cells: list[Cell], store: Path) -> Plan:
     """The cheap checks come first. Those that load a network are remembered, so a stored run loads none."""
-    cache = Cache(store)
-    names = sorted({cell.dataset for cell in cells})
+    cache, names = Cache(store), sorted({cell.dataset for cell in cells})
+    adversaries = sorted({cell.adversary for cell in cells}) if settings.until != "protect" else []
+    own_models = {name: model for name in adversaries if (model := settings.adversary[name].model)}
     quick: list[Callable[[], Any]] = [partial(check_folder, name, settings) for name in names]
-    quick += [partial(check_source, settings.model), partial(resolve_device, settings)]
+    quick += [partial(check_source, model) for model in (settings.model, *own_models.values())]
+    quick.append(partial(resolve_device, settings))
     *_, (device, settings) = attempt_all(lambda step: step(), quick)
-    methods = [ConfiguredMethod(*pair, settings) for pair in sorted({(cell.method, cell.dataset) for cell in cells})]
-    attempt_all(lambda method: cache.checked([method.name, method.table], method.validate), methods)
+    pairs = sorted({(cell.method, cell.dataset) for cell in cells})
+    methods = [ConfiguredMethod(*pair, settings) for pair in pairs if pair[0] not in settings.protected]
+    attempt_all(lambda method: cache.checked(method.key, method.validate), methods)
 
     def read(name: str) -> Dataset:
-        dataset = read_dataset(name, settings, cache)
+        outside = [method for method, dataset in pairs if dataset == name and method in settings.protected]
+        dataset = read_dataset(name, settings, cache, outside)
         require_support(dataset, [method.name for method in methods if method.dataset == name], settings)
         return dataset
 
@@ -40,27 +44,36 @@ def preflight(settings: Settings, cells: list[Cell], store: Path) -> Plan:
     if not any(dataset.subjects for dataset in datasets.values()):
         raise InputError("This shard has no subject. Use no more shards than there are subjects.")
     metrics, not_measured = find_measurable(settings, names, cache)
-    notes = notes_on_faces(datasets, metrics, cache)
+    notes, purifiers = notes_on_faces(datasets, metrics, cache), find_purifiers(settings, adversaries, cache)
 
-    checkpoint = locate(settings.model)
-    model_hash = key_of([cache.file_hash(file) for file in checkpoint.files])
-    inputs = [model_hash, checkpoint.prediction, device, settings.shared, [settings.dataset[n].prompts for n in names]]
-    inputs += [[method.table for method in methods], settings.until]
-    prediction = cache.checked(inputs, partial(_try_model, checkpoint, methods, settings, device))
+    def identified(model: ModelSettings, methods: list[ConfiguredMethod], used_by: list[str]) -> tuple[Checkpoint, str]:
+        checkpoint = locate(model)
+        content = key_of([cache.file_hash(file) for file in checkpoint.files])
+        asked = [[method.key for method in methods], list(map(settings.recipe, used_by)), settings.shared, device]
+        prompts = [(settings.dataset[name].prompts, settings.dataset[name].identifier) for name in names]
+        trial = partial(_try_model, checkpoint, methods, used_by, names, settings, device)
+        prediction = cache.checked([content, checkpoint.prediction, asked, prompts], trial)
+        return checkpoint.model_copy(update={"prediction": prediction}), content
+
+    checkpoint, model_hash = identified(settings.model, methods, [a for a in adversaries if a not in own_models])
+    victims = {name: identified(model, [], [name]) for name, model in own_models.items()}
     plan = Plan(
-        settings=settings,
-        cells=cells,
+        settings=_with_findings(settings, datasets, victims),
+        cells=[],
         store=store,
         datasets=datasets,
-        checkpoint=checkpoint.model_copy(update={"prediction": prediction}),
+        checkpoint=checkpoint,
         model_hash=model_hash,
         device=device,
+        victims={name: victim for name, (victim, _) in victims.items()},
+        purifiers=purifiers,
         metrics=metrics,
         not_measured=not_measured,
         notes=notes,
     )
-    Records(store, plan.setup).load()  # it refuses those of a newer version, which this run would overwrite
-    return plan
+    # Loading also refuses the records of a newer version, which this run would overwrite.
+    _require_disjoint_splits(Records(store, plan.setup).load(), datasets)
+    return plan.model_copy(update={"cells": list(map(plan.placed, cells))})
 
 
 def resolve_device(settings: Settings) -> tuple[str, Settings]:
@@ -73,50 +86,42 @@ def resolve_device(settings: Settings) -> tuple[str, Settings]:
     return device, fit_to_device(settings, device)
 
 
-def check_method(method: ConfiguredMethod, model: "Model", device: str) -> None:
-    model.tokenize(list(method.prompts.values()))
-    if method.trains:
-        train = method.settings.train
-        _check_training(f"method.{method.name}.", train, train.precision, model.timesteps, device)
-
-
-def _check_training(prefix: str, train: TrainSettings, precision: Precision, timesteps: int, device: str) -> None:
-    """See that this machine can fine-tune with these settings."""
-    import torch
-
-    from cloakbench.personalize.optimizer import make_accelerator, make_adamw
-
-    _check_sampling_steps(f"{prefix}train.class_steps", train.class_steps, timesteps)
-    try:
-        make_accelerator(device.partition(":")[0], precision)
-    except ValueError as error:
-        key = f"{prefix}train.precision" if prefix else "precision"
-        raise InputError(f"{first_line(error)}. Use --set {key}=fp32.") from None
-    if train.optimizer != "adamw":
-        unet, text = (torch.zeros(4096, device=device, requires_grad=True) for _ in range(2))
-        (unet + text).sum().backward()
-        try:
-            make_adamw([unet], [text], train).step()
-        except Exception as error:  # bitsandbytes has no one error for a device or build that it does not support
-            problem = f"bitsandbytes' 8-bit AdamW does not work on {device} here: {first_line(error)}"
-            raise InputError(f"{problem}. Use --set {prefix}train.optimizer=adamw.") from None
-
-
-def _try_model(checkpoint: Checkpoint, methods: list[ConfiguredMethod], settings: Settings, device: str) -> str:
+def _try_model(
+    checkpoint: Checkpoint,
+    methods: list[ConfiguredMethod],
+    adversaries: list[str],
+    datasets: list[str],
+    settings: Settings,
+    device: str,
+) -> str:
     """Load the model, see that it can do what the settings ask, and return what it predicts."""
     from cloakbench.diffusion.load import load_model
 
     model = load_model(checkpoint)
     for method in methods:
-        prompts = settings.dataset[method.dataset]
-        model.tokenize([prompts.instance_prompt, prompts.class_prompt])
+        model.tokenize([settings.dataset[method.dataset].instance_prompt])  # for the probes
         check_method(method, model, device)
-    if settings.until != "protect":
-        _check_sampling_steps("sample.steps", settings.sample.steps, model.timesteps)
-        _check_training("", settings.train, settings.precision, model.timesteps, device)
+    for name in adversaries:
+        check_adversary(name, datasets, settings, model, device)
     return model.sampler.config.prediction_type
 
 
-def _check_sampling_steps(key: str, steps: int, timesteps: int) -> None:
-    if steps >= timesteps:
-        raise InputError(f"Setting {key} = {steps}: it must be below the model's {timesteps} timesteps.")
+def _with_findings(
+    settings: Settings, datasets: dict[str, Dataset], victims: dict[str, tuple[Checkpoint, str]]
+) -> Settings:
+    """Folders and models count by their content, so that records of other content are not taken for this run's."""
+    methods, adversaries = dict(settings.method), dict(settings.adversary)
+    for name in settings.protected:
+        methods[name] = {OUTSIDE: {key: data.outside[name] for key, data in datasets.items() if name in data.outside}}
+    for name, (checkpoint, content) in victims.items():
+        victim = checkpoint.model_dump(include={"name", "revision", "prediction"}) | {"hash": content}
+        adversaries[name] = adversaries[name].model_copy(update={"victim": victim})
+    return settings.model_copy(update={"method": methods, "adversary": adversaries})
+
+
+def _require_disjoint_splits(records: list[Record], datasets: dict[str, Dataset]) -> None:
+    developed = {record.images.get("reference") for record in records if record.cohort.split == "dev"}
+    for name, dataset in datasets.items():
+        seen = [subject.name for subject in dataset.subjects if subject.references in developed]
+        if seen and dataset.cohort.split != "dev":
+            raise InputError(f"{seen[0]} of {name} was used for development in this store. Lower --subjects.")

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from cloakbench.catalog import PLAIN
+from cloakbench.config.prompts import VictimPrompts
 from cloakbench.config.schema import Settings, TrainSettings
 from cloakbench.data.images import through_jpeg
 from cloakbench.stages.progress import Progress
@@ -30,8 +32,11 @@ class Request(NamedTuple):
         return *self[:3], train.class_images, train.class_steps, train.class_guidance, train.class_precision
 
 
-def victim_class_images(settings: Settings, dataset: str) -> Request:
-    return Request("victim", settings.family(dataset), settings.dataset[dataset].class_prompt, settings.train)
+def victim_class_images(settings: Settings, dataset: str, adversary: str = PLAIN) -> Request | None:
+    """None for a trainer without prior preservation."""
+    recipe = settings.adversary[adversary]
+    prompt = VictimPrompts.of(recipe, settings.dataset[dataset]).class_prompt
+    return Request("victim", settings.family(dataset), prompt, recipe.train) if recipe.train.class_batch else None
 
 
 @dataclass

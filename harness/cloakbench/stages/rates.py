@@ -1,4 +1,4 @@
-"""How long each kind of step takes here, from a few of them on a real subject. Nothing is stored."""
+"""How long each kind of step takes here, from a few of them on a real subject."""
 
 import time
 from collections.abc import Callable
@@ -9,18 +9,23 @@ from pathlib import Path
 
 import numpy as np
 
-from cloakbench.config.schema import Precision, TrainSettings
+from cloakbench.catalog import PLAIN
+from cloakbench.config.prompts import VictimPrompts
+from cloakbench.config.schema import Precision, Tuning
 from cloakbench.diffusion.device import synchronize
 from cloakbench.diffusion.draws import Draws
 from cloakbench.diffusion.pixels import to_tensor
 from cloakbench.diffusion.sample import sample
 from cloakbench.errors import BrokenRun
 from cloakbench.personalize.dreambooth import dreambooth, encode_all
+from cloakbench.personalize.trainers import prepare
 from cloakbench.protections.ascent import sign_step
 from cloakbench.protections.surrogate import Surrogate
 from cloakbench.stages.method import ConfiguredMethod
 from cloakbench.stages.plan import Subject
 from cloakbench.stages.scorer import Scorer
+from cloakbench.stages.surrogate import protect_subject
+from cloakbench.stages.trainer import Trainer
 from cloakbench.stages.worker import Worker
 
 FEW_STEPS, MORE_STEPS = 2, 6
@@ -36,25 +41,39 @@ class Rates:
         self._scorer = Scorer(worker)
         self._training, self._sampling = cache(self._time_training), cache(self._time_sampling)
 
-    def protection(self, name: str) -> float:
-        """Of one subject."""
+    def protection(self, name: str, budget: int, budgets: int) -> float:
+        """Of one subject at one of that many budgets."""
         method = ConfiguredMethod(name, self.subject.dataset, self.settings)
+        if method.entry.own:  # its loop is not known, so it is run; the result stays in the cache
+            return protect_subject(self.worker, method, self.subject, budget).seconds.get("protect", 0)
         settings, images = method.settings, {str(index): image for index, image in enumerate(self.pixels)}
         task = method.task(self.subject.name, images, 8, self.worker.model, scratch=Path())
         task, work = replace(task, model=task.model.at(settings.precision)), settings.work(task.model.timesteps)
         if work.trainings:  # for the peak of memory, which a surrogate and its saved state add to
             surrogate = Surrogate(replace(task, class_images=task.model.encode(task.clean[:1])), settings.train)
             task, _state = surrogate.as_task(), surrogate.state()
-        objective = self.settings.catalog_entry(name).load().objective(task, settings)
+        objective = method.entry.load().objective(task, settings)
         seconds = work.sign_steps * self._seconds(lambda: sign_step(task, objective, task.clean, 1))
         if work.trainings:
-            start, step = self._training(settings.train.model_copy(update={"steps": 0}), settings.train.precision)
-            seconds += work.trainings * start + work.training_steps * step
+            train = Tuning(**settings.train.model_dump(exclude={"precision"}) | {"steps": 0})
+            start, step = self._training(PLAIN, train, settings.train.precision, None)
+            sharing = budgets if method.entry.shares_training else 1
+            seconds += (work.trainings * start + work.training_steps * step) / sharing
         return seconds
 
-    def fine_tuning(self) -> float:
-        start, step = self._training(self.settings.train, self.settings.precision)
-        return start + self.settings.train.steps * step
+    def purifying(self, adversary: str) -> float:
+        trainer = Trainer(self.worker, adversary)
+        table, purify = trainer.adversary.purify, partial(trainer.purified, self.subject, self.pixels)
+        if trainer.adversary.purifier != "impress":
+            return self._seconds(partial(purify, table))
+        start, step = self._line(lambda steps: purify(table | {"steps": steps}))
+        return start + table["steps"] * step
+
+    def fine_tuning(self, name: str) -> float:
+        adversary = self.settings.adversary[name]
+        own_model = name if adversary.victim else None
+        start, step = self._training(adversary.trainer, adversary.train, self.settings.precision, own_model)
+        return start + adversary.train.steps * step
 
     def sampling(self, images: int, steps: int, guidance: float, precision: Precision) -> float:
         batch = min(images, self.settings.micro_batch)
@@ -71,13 +90,16 @@ class Rates:
         against = self.worker.cache.get(subject.references)
         return self._once(lambda: measure(tested, against))
 
-    def _time_training(self, train: TrainSettings, precision: Precision) -> tuple[float, float]:
-        model, micro_batch = self.worker.model.at(precision).copy(), self.settings.micro_batch
+    def _time_training(self, trainer: str, train: Tuning, precision: Precision, of: str | None) -> tuple[float, float]:
+        """On the model `of` an adversary, or else on the surrogate."""
+        base, micro_batch = self.worker.victim(of or PLAIN).load_model().at(precision), self.settings.micro_batch
+        usual = VictimPrompts.of(self.settings.adversary[PLAIN], self.prompts)
+        model, learned, prompts = prepare(trainer, base, usual, train, self._draws())
 
         def run(steps: int) -> None:
             images = encode_all(model, to_tensor(self.pixels), micro_batch)
             short = train.model_copy(update={"steps": steps})
-            dreambooth(model, images, images, self.prompts, short, self._draws(), micro_batch=micro_batch)
+            dreambooth(model, images, images, prompts, short, self._draws(), learned=learned, micro_batch=micro_batch)
 
         return self._line(run)
 
@@ -90,7 +112,7 @@ class Rates:
 
         return self._line(run)
 
-    def _line(self, run: Callable[[int], None]) -> tuple[float, float]:
+    def _line(self, run: Callable[[int], object]) -> tuple[float, float]:
         """The time to start, and the time per step."""
         few, more = (self._seconds(partial(run, steps)) for steps in (FEW_STEPS, MORE_STEPS))
         step = max(more - few, 0.25 * more) / (MORE_STEPS - FEW_STEPS)  # a hiccup must not make steps free

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from cloakbench.catalog import Cell
+from cloakbench.catalog import METHODS, METRICS, PURIFIERS, Cell
 from cloakbench.config.methods import base_of
 from cloakbench.errors import DISK_FULL, OUT_OF_MEMORY, BrokenRun, is_disk_full, is_out_of_memory
 from cloakbench.stages.plan import Plan, Subject
 from cloakbench.stages.progress import Progress
 from cloakbench.stages.worker import Output
 from cloakbench.store.code import cell_code, versions
-from cloakbench.store.records import Record, Records
+from cloakbench.store.records import OwnCode, Record, Records
 
 
 class Timing(BaseModel):
@@ -36,6 +36,7 @@ class Books(BaseModel):
 
 def new_record(plan: Plan, cell: Cell, subject: Subject) -> Record:
     method_settings = plan.settings.method.get(cell.method, {})
+    base, recipe = base_of(cell.method, method_settings), plan.settings.recipe(cell.adversary)
     roles = {"original": subject.originals, "reference": subject.references, "support": subject.support}
     return Record(
         setup=plan.setup,
@@ -43,13 +44,27 @@ def new_record(plan: Plan, cell: Cell, subject: Subject) -> Record:
         cohort=plan.datasets[cell.dataset].cohort,
         cell=cell,
         method_settings=method_settings,
+        adversary_settings=recipe,
         subject=subject.name,
-        code=cell_code(base_of(cell.method, method_settings)),
+        stems=subject.stems,
+        code=cell_code(base, bool(recipe.get("purifier"))),
+        own={f"{part.kind} {part.name}": part for part in _own_code(base, recipe.get("purifier"), plan)},
         versions=versions(),
         images={role: digest for role, digest in roles.items() if digest},
         not_measured=plan.not_measured,
         note=plan.notes.get(subject.references),
     )
+
+
+def _own_code(method: str, purifier: str | None, plan: Plan) -> Iterator[OwnCode]:
+    if method in METHODS and (own := METHODS[method].own):
+        yield OwnCode(kind="method", name=method, code=own.code, description=METHODS[method].description)
+    if purifier and (own := PURIFIERS[purifier].own):
+        yield OwnCode(kind="purifier", name=purifier, code=own.code)
+    for name in plan.metrics:
+        if (metric := METRICS[name]).own:
+            looks = {key: getattr(metric, key) for key in ("kind", "description", "better", "decimals")}
+            yield OwnCode(name=name, code=metric.own.code, **looks)
 
 
 @dataclass
@@ -62,6 +77,7 @@ class OpenRecord:
         self.record.perturbation = output.perturbation or self.record.perturbation
         self.record.training_set |= output.training_set
         self.record.scores |= output.scores
+        self.record.halves |= output.halves
         self.record.seconds = dict(Counter(self.record.seconds) + Counter(output.seconds))
         self.reused.update(() if output.fresh else output.seconds)
         return output

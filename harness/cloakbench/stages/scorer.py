@@ -1,12 +1,13 @@
 """Measuring protected and generated images."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from cloakbench.catalog import CONSISTENCY, METRICS, QUALITY
+from cloakbench.catalog import CONSISTENCY, METRICS, PRIMARY, QUALITY
 from cloakbench.errors import BrokenRun
 from cloakbench.stages.plan import Subject
 from cloakbench.stages.worker import Output, Worker
@@ -31,7 +32,11 @@ class Scorer:
         return self._score(self.metrics(subject, generation=False), protected.images["protected"], subject)
 
     def generation(self, generated: Output, subject: Subject) -> Output:
-        return self._score(self.metrics(subject, generation=True), generated.images["generated"], subject)
+        metrics, images = self.metrics(subject, generation=True), generated.images["generated"]
+        whole = self._score(metrics, images, subject)
+        primary = [name for name in PRIMARY if name in metrics and self.settings.sample.images > 1]
+        halves = {name: tuple(self.entry(name, images, subject, half).value for half in (0, 1)) for name in primary}
+        return replace(whole, halves=halves)
 
     def training_set(self, subject: Subject) -> Output:
         """The traits of the images to protect, by those of the run's metrics that can tell."""
@@ -50,16 +55,16 @@ class Scorer:
         measurable = (name for name in self.settings.metrics_of(subject.dataset) if name in self._weights)
         return [name for name in measurable if (METRICS[name].kind == "generation") == generation]
 
-    def entry(self, metric: str, images: str, subject: Subject) -> Entry:
+    def entry(self, metric: str, images: str, subject: Subject, half: int | None = None) -> Entry:
         spec = METRICS[metric]
         originals = spec.kind != "generation" or (
             spec.follows_compare_with and self.settings.compare_with == "originals"
         )
         against = subject.originals if originals else subject.references
         network = self.worker.plan.model if spec.kind == "probe" else self._weights[metric]
-        inputs = [metric, images, against, network, self._arguments(metric, subject)]
+        inputs = [metric, spec.own and spec.own.key, images, half, against, network, self._arguments(metric, subject)]
         return self.cache.once(
-            "score", metric_code(metric), inputs, partial(self._compute, metric, images, against, subject)
+            "score", metric_code(metric), inputs, partial(self._compute, metric, images, half, against, subject)
         )
 
     def measure(self, metric: str, subject: Subject) -> "Measure":
@@ -85,10 +90,12 @@ class Scorer:
         available["device"] = self.worker.plan.model["device"]
         return {name: available[name] for name in METRICS[metric].settings}
 
-    def _compute(self, metric: str, images: str, against: str, subject: Subject) -> Entry:
+    def _compute(self, metric: str, images: str, half: int | None, against: str, subject: Subject) -> Entry:
         entry, measure = Entry(), self.measure(metric, subject)
         with self.worker.timing("score", entry.seconds):
-            entry.value = measure(self.cache.get(images), self.cache.get(against))
+            entry.value = measure(
+                self.cache.get(images)[slice(None) if half is None else slice(half, None, 2)], self.cache.get(against)
+            )
         if not math.isfinite(entry.value):
-            raise BrokenRun(f"{metric} came out as {entry.value}")
+            raise BrokenRun(f"metric {metric} came out as {entry.value}")
         return entry

@@ -4,17 +4,20 @@ from collections.abc import Callable, Collection, Iterator
 
 from cloakbench.analysis.baseline_files import BaselineFiles
 from cloakbench.analysis.baselines import Scope
+from cloakbench.analysis.borrowed import borrow, require_shown, standing_in
+from cloakbench.analysis.labels import outside
+from cloakbench.analysis.leaderboard import Leaderboard
 from cloakbench.analysis.regression import cell_settings
+from cloakbench.analysis.view import View
 from cloakbench.catalog import CONTROLS, METRICS, Cell
-from cloakbench.config.methods import base_of
 from cloakbench.config.options import BASELINE_OPTIONS, Options
 from cloakbench.errors import InputError
 from cloakbench.stages.pending import find_pending
 from cloakbench.stages.plan import Plan
+from cloakbench.stages.recorder import new_record
 from cloakbench.store.baseline import Expected
-from cloakbench.store.code import cell_code
 from cloakbench.store.files import write_atomically
-from cloakbench.store.records import manifest_file
+from cloakbench.store.records import Record, manifest_file
 
 
 def check_options(options: Options) -> None:
@@ -27,7 +30,7 @@ def baseline_files(options: Options, plan: Plan, cells: list[Cell]) -> BaselineF
     metrics = {cell: [name for name in settings.metrics_of(cell.dataset) if name in plan.metrics] for cell in cells}
     for cell, names in list(metrics.items()):
         if generation := [name for name in names if METRICS[name].kind == "generation"]:
-            metrics |= {Cell(control, cell.dataset): generation for control in CONTROLS}
+            metrics |= {Cell(control, cell.dataset, adversary=cell.adversary): generation for control in CONTROLS}
     scope = Scope(plan.setup, {name: dataset.cohort for name, dataset in plan.datasets.items()}, metrics)
     files = BaselineFiles(options, scope, settings.method, _passed_over(options, plan))
     if files.calibrate:
@@ -44,6 +47,7 @@ def _passed_over(options: Options, plan: Plan) -> Callable[[Cell], bool]:
             "method": settings.methods,
             "dataset": settings.datasets,
             "budget": settings.budgets,
+            "adversary": settings.adversaries,
         }
         return any(options.all(name) and getattr(cell, name) not in chosen for name, chosen in lists.items())
 
@@ -65,9 +69,20 @@ def _require_repeat(files: BaselineFiles, plan: Plan, cells: list[Cell]) -> None
 
 
 def _is_repeat(entry: Expected, plan: Plan) -> bool:
-    method = plan.settings.method.get(entry.cell.method, {})
-    settings = cell_settings(entry.cell, method, plan.datasets[entry.cell.dataset].cohort)
-    return (entry.code, entry.settings) == (cell_code(base_of(entry.cell.method, method)), settings)
+    record = new_record(plan, entry.cell, plan.datasets[entry.cell.dataset].subjects[0])
+    return (entry.code, entry.settings) == (record.fingerprint, cell_settings(record))
+
+
+def board_of(plan: Plan, own: list[Record], borrowed: list[Record]) -> Leaderboard:
+    """A run's leaderboard."""
+    view = View.of_settings([*borrowed, *own], plan.settings, {name: d.cohort for name, d in plan.datasets.items()})
+    return Leaderboard.of(plan.setup, standing_in(own, borrowed, view), view, plan.cells)
+
+
+def borrowed_records(options: Options, plan: Plan) -> tuple[list[Record], list[str]]:
+    """Those of `--records`, and what to tell the user about them."""
+    borrowed = borrow(options.folders("records"), plan.setup)
+    return borrowed, require_shown(borrowed, board_of(plan, [], borrowed).view, list(plan.datasets)) if borrowed else []
 
 
 def keep_manifests(plan: Plan) -> None:
@@ -86,6 +101,10 @@ def introduction(plan: Plan) -> Iterator[str]:
     for name, dataset in plan.datasets.items():
         shard = f"; this shard has {len(dataset.subjects)}" if plan.settings.shard else ""
         yield f"{name}: {len(dataset.cohort.subjects)} subjects {dataset.origin}{shard}"
+        if dataset.enlarged:
+            yield f"{name}: {dataset.enlarged} images are smaller than {plan.settings.size} px, and were enlarged"
+        for program, measured in dataset.outside.items():
+            yield f"{name}: {program}'s images are {outside(measured)}"
         yield from (f"{s.name}: {plan.notes[s.references]}" for s in dataset.subjects if s.references in plan.notes)
     for metric in plan.not_measured:
         yield f"{metric} will not be measured; the fix is at the end"

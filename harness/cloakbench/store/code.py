@@ -9,15 +9,16 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-from cloakbench.catalog import CONTROLS, METHODS, METRICS
+from cloakbench.catalog import BUILT_IN, CONTROLS, METHODS, METRICS
 from cloakbench.errors import BrokenRun
+from cloakbench.sources import syntax_digest
 from cloakbench.store.files import key_of
 
 PACKAGE = Path(__file__).parents[1]
 SOURCES = {file: file.read_bytes() for file in PACKAGE.rglob("[!.]*.py")}  # as they were when this process started
 
 MODEL_LIBRARIES = (
-    *("accelerate", "bitsandbytes", "diffusers", "numpy", "pillow", "tokenizers"),
+    *("accelerate", "bitsandbytes", "diffusers", "numpy", "peft", "pillow", "tokenizers"),
     *("torch", "torchvision", "transformers"),
 )
 METRIC_LIBRARIES = (
@@ -26,16 +27,29 @@ METRIC_LIBRARIES = (
 )
 ANY_CODE = "any"
 DIFFUSION = ("diffusion/*.py", "kernels/*.py")
+SCORING = ("data/images.py", "kernels/*.py", "metrics/build.py", "stages/scorer.py")
 TRAINING = ("data/images.py", *DIFFUSION, "personalize/*.py", "stages/priors.py", "stages/worker.py")
 
 
 @cache
 def protect_code(method: str) -> str:
-    """Everything under the method, but no other method unless it builds on that one."""
-    own = _file(METHODS[method].module)
-    others = {_file(other.module) for other in METHODS.values()} - _with_imports(own)
+    """Everything under the method, but no other method unless it builds on that one.
+
+    A user's own code counts among the inputs, so that pruning, which does not know it, keeps its results.
+    """
     files = _files(*TRAINING, "protections/*.py", "stages/method.py", "stages/surrogate.py")
-    return _fingerprint(files - others, MODEL_LIBRARIES)
+    module = METHODS[method].module if method in BUILT_IN else ""
+    own = _with_imports(_file(module)) if module else set()
+    if not module.startswith("protections."):  # all of the public API is under it
+        own |= _with_imports(_file("protections.aspl")) | _files("api/*.py")
+    others = {_file(METHODS[other].module) for other in BUILT_IN} | {_file("personalize.trainers")}
+    return _fingerprint((files - others) | own, MODEL_LIBRARIES)
+
+
+@cache
+def purify_code() -> str:
+    files = _files(*DIFFUSION, "data/images.py", "purifiers/*.py", "metrics/perceptual.py", "stages/trainer.py")
+    return _fingerprint(files, (*MODEL_LIBRARIES, "lpips", "opencv-python-headless", "scipy"))
 
 
 @cache
@@ -45,11 +59,18 @@ def personalize_code() -> str:
 
 @cache
 def metric_code(metric: str) -> str:
-    files = _files("data/images.py", "kernels/*.py", "metrics/build.py", "stages/scorer.py")
+    if METRICS[metric].own:
+        return own_metric_code()
+    files = _files(*SCORING)
     own = _with_imports(_file(f"metrics.{METRICS[metric].module}"))
     if METRICS[metric].kind == "probe":
         return _fingerprint(files | own | _files(*DIFFUSION, "stages/worker.py"), MODEL_LIBRARIES)
     return _fingerprint(files | own, METRIC_LIBRARIES)
+
+
+@cache
+def own_metric_code() -> str:
+    return _fingerprint(_files(*SCORING), METRIC_LIBRARIES)
 
 
 @cache
@@ -66,8 +87,8 @@ def check_code() -> str:
 @cache
 def current_codes() -> set[str]:
     """All that this version stores entries under."""
-    stages = {ANY_CODE, check_code(), data_code(), personalize_code()}
-    return stages | set(map(protect_code, METHODS)) | set(map(metric_code, METRICS))
+    stages = {ANY_CODE, check_code(), data_code(), personalize_code(), purify_code()}
+    return stages | set(map(protect_code, [*BUILT_IN, "own"])) | set(map(metric_code, METRICS)) | {own_metric_code()}
 
 
 @contextmanager
@@ -93,9 +114,10 @@ def import_unchanged(modules: list[str]) -> None:
 
 
 @cache
-def cell_code(method: str) -> str:
+def cell_code(method: str, purifies: bool = False) -> str:
     protection = None if method in CONTROLS else protect_code(method)
-    return key_of(protection, personalize_code(), [metric_code(metric) for metric in METRICS])
+    metrics = [metric_code(name) for name, metric in METRICS.items() if not metric.own]
+    return key_of(protection, purifies and purify_code(), personalize_code(), metrics)
 
 
 @cache
@@ -130,9 +152,4 @@ def _fingerprint(files: set[Path], libraries: tuple[str, ...]) -> str:
 
 @cache
 def _syntax(file: Path) -> str:
-    """The code without its comments, docstrings and layout."""
-    tree = ast.parse(SOURCES[file])
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
-            del node.body[0]
-    return key_of(ast.dump(tree))
+    return syntax_digest(SOURCES[file])

@@ -1,62 +1,9 @@
-"""What can be benchmarked and measured. Importing this loads no torch, so collection and reports stay quick."""
+"""What is measured."""
 
 from dataclasses import dataclass
-from importlib import import_module
-from types import ModuleType
 from typing import Literal
 
-
-@dataclass(frozen=True)
-class Method:
-    title: str
-    module: str  # holds `Settings`, `objective` and `protect`
-    description: str
-    needs_support: bool = False
-    shares_training: bool = False  # its surrogate serves every budget, so a subject's budgets are protected together
-
-    def load(self) -> ModuleType:
-        return import_module(f"cloakbench.{self.module}")
-
-
-METHODS = {
-    "advdm": Method("AdvDM", "protections.advdm", "Raises the denoising loss of the base model."),
-    "aspl": Method(
-        "ASPL",
-        "protections.aspl",
-        "Raises the denoising loss of a surrogate that is fine-tuned in turn with the attack.",
-        needs_support=True,
-    ),
-    "fsgm": Method(
-        "FSGM",
-        "protections.fsgm",
-        "Raises the denoising loss of a surrogate fine-tuned on other images of the subject. Its authors call it FSMG.",
-        needs_support=True,
-        shares_training=True,
-    ),
-    "metacloak": Method(
-        "MetaCloak",
-        "protections.metacloak",
-        "Raises the denoising loss of a pool of surrogates, through a random blur and flip.",
-    ),
-    "mist": Method("Mist", "protections.mist", "Raises the denoising loss and pulls the latent towards a pattern."),
-    "noise": Method("Noise", "protections.noise", "Control: every value moved by the whole budget, at random."),
-    "photoguard": Method("PhotoGuard", "protections.photoguard", "Pulls the latent towards a pattern."),
-    "sds": Method("SDS", "protections.sds", "Follows the denoiser's error back through the encoder alone."),
-    "simac": Method(
-        "SimAC", "protections.simac", "ASPL at the timesteps where the gradient is largest.", needs_support=True
-    ),
-}
-ALIASES = {"fsmg": "fsgm"}
-
-# Rows that every leaderboard has, whatever was selected.
-CONTROLS = {
-    "clean": "Control: fine-tuned on the unprotected images.",
-    "untuned": "Control: the model before any fine-tuning.",
-}
-
-ADVERSARIES = ("dreambooth",)
-
-CELL_TEST = "test_cell"
+from cloakbench.catalog.own import Own
 
 
 @dataclass(frozen=True)
@@ -76,6 +23,7 @@ class Metric:
     frechet: bool = False  # needs two images on each side, and is comparable only at equal counts
     limits: tuple[float, float] | None = None  # if it can get stuck at either
     is_goal: bool = True  # so that a method can lead on it
+    own: Own | None = None
 
 
 _DINO = ("dino_config", "dino")
@@ -233,17 +181,5 @@ METRICS = {
 CONSISTENCY = ("psnr", "ssim", "lpips", "dino_sim")
 QUALITY = ("brisque", "liqe", "clip_iqa", "clip_iqac")
 
-
-@dataclass(frozen=True, order=True)
-class Cell:
-    """A method or a control, on one dataset at one budget."""
-
-    method: str
-    dataset: str
-    budget: int = 0
-    adversary: str = ADVERSARIES[0]
-
-    @property
-    def id(self) -> str:
-        # Zero-padded, so that `-k eps01` does not select budgets 12 and 16, as `-k eps1` would.
-        return f"{self.method}-{self.dataset}" + ("" if self.method in CONTROLS else f"-eps{self.budget:02d}")
+# Those that can order a leaderboard. Each half of the generated images is scored on them too.
+PRIMARY = ("face_sim", "dino_sim")
