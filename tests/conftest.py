@@ -2,6 +2,8 @@ import argparse
 import hashlib
 import os
 import shlex
+import shutil
+import sys
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from PIL import Image
 
 from cloakbench.config.load import load_settings
 from cloakbench.config.options import OPTIONS, Options, argument
+from cloakbench.config.own_files import TABLES
 from cloakbench.errors import InputError
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -100,19 +103,19 @@ def noise_model(model):
 
 
 @pytest.fixture(scope="session")
-def save_sd21(model, noise_model):
-    """Write a checkpoint with SD 2.1-base's topology and random weights, its channels divided by `narrower`."""
+def sd21(model):
+    """Networks with SD 2.1-base's topology and random weights, their channels divided by `narrower`."""
     import torch
     from diffusers import AutoencoderKL, UNet2DConditionModel
     from transformers import CLIPTextConfig, CLIPTextModel
 
-    def save(folder, narrower, vae=None):
+    def make(narrower):
         groups, text_width = 32 // narrower, 1024 // narrower
         text = {"hidden_size": text_width, "intermediate_size": 4 * text_width, "num_attention_heads": 16}
-        text |= {"num_hidden_layers": 23, "max_position_embeddings": 77, "hidden_act": "gelu"}
-        with torch.random.fork_rng():
+        text |= {"num_hidden_layers": 23, "max_position_embeddings": 77, "hidden_act": "gelu", "vocab_size": 49408}
+        with torch.random.fork_rng([]):
             torch.manual_seed(0)
-            parts = {
+            return {
                 "unet": UNet2DConditionModel(
                     block_out_channels=[channels // narrower for channels in (320, 640, 1280, 1280)],
                     attention_head_dim=(5, 10, 20, 20),
@@ -120,8 +123,7 @@ def save_sd21(model, noise_model):
                     norm_num_groups=groups,
                     use_linear_projection=True,
                 ),
-                "vae": vae
-                or AutoencoderKL(
+                "vae": AutoencoderKL(
                     down_block_types=["DownEncoderBlock2D"] * 4,
                     up_block_types=["UpDecoderBlock2D"] * 4,
                     block_out_channels=[channels // narrower for channels in (128, 256, 512, 512)],
@@ -130,11 +132,34 @@ def save_sd21(model, noise_model):
                 ),
                 "text_encoder": CLIPTextModel(CLIPTextConfig(**model.text_encoder.config.to_dict() | text)),
             }
-        for name, part in (parts | {"tokenizer": model.tokenizer, "scheduler": noise_model.sampler}).items():
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def save_sd21(sd21, noise_model):
+    def save(folder, narrower, vae=None):
+        parts = sd21(narrower) | {"tokenizer": noise_model.tokenizer, "scheduler": noise_model.sampler}
+        for name, part in (parts | ({"vae": vae} if vae else {})).items():
             part.save_pretrained(folder / name)
         return folder
 
     return save
+
+
+@pytest.fixture(scope="session")
+def narrow(save_sd21, tmp_path_factory):
+    return save_sd21(tmp_path_factory.mktemp("sd21"), narrower=8)
+
+
+@pytest.fixture
+def forget_own_code(monkeypatch):
+    """What a test enrols would stay in the catalog."""
+    monkeypatch.setattr("sys.path", list(sys.path))
+    yield
+    for table in TABLES.values():
+        for name in [name for name, entry in table.items() if entry.own]:
+            del table[name]
 
 
 @pytest.fixture(scope="session")
@@ -225,3 +250,18 @@ def save_clip():
         return file
 
     return save
+
+
+@pytest.fixture
+def browser_page(needs):
+    """At a phone's width. A console message, or a request that is not for a file that exists, fails the test."""
+    from playwright.sync_api import sync_playwright
+
+    chromium, problems = shutil.which("chromium") or needs("chromium on PATH"), []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 390, "height": 800})
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("pageerror", problems.append)
+        page.on("request", lambda request: request.url.startswith("file:") or problems.append(request.url))
+        yield page
+    assert problems == []

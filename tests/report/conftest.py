@@ -1,8 +1,5 @@
-import shutil
-
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 from cloakbench.analysis.leaderboard import Leaderboard
 from cloakbench.analysis.view import View
@@ -69,16 +66,3 @@ def board(settings_from):
         return Leaderboard.of(records[0].setup, records, view, selected)
 
     return make
-
-
-@pytest.fixture
-def browser_page(needs):
-    """At a phone's width. A console message, or a request that is not for a file that exists, fails the test."""
-    chromium, problems = shutil.which("chromium") or needs("chromium on PATH"), []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 390, "height": 800})
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("pageerror", problems.append)
-        page.on("request", lambda request: request.url.startswith("file:") or problems.append(request.url))
-        yield page
-    assert problems == []

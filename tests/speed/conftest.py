@@ -35,7 +35,7 @@ class ScheduleClock:
         return self.now
 
 
-CLOCK, RESULTS = ScheduleClock(), defaultdict(dict)
+CLOCK, RESULTS, COUNTED = ScheduleClock(), defaultdict(dict), {}
 
 
 def pytest_addoption(parser):
@@ -70,6 +70,11 @@ def options_given(pytestconfig):
 
 
 @pytest.fixture
+def counted():
+    return COUNTED
+
+
+@pytest.fixture
 def race(benchmark, pytestconfig):
     """Time one side of a job, given how often it takes each step."""
     rounds = pytestconfig.getoption("rounds")
@@ -89,6 +94,9 @@ def race(benchmark, pytestconfig):
 
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter):
+    if COUNTED:
+        terminalreporter.section("GPU memory under low_memory, counted")
+        terminalreporter.write_line(", ".join(f"{name} {size / 1e9:.1f} GB" for name, size in COUNTED.items()))
     if not RESULTS:
         return
     hardware = torch.cuda.get_device_name() if DEVICE == "cuda" else torch.backends.cpu.get_cpu_capability()

@@ -5,28 +5,44 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors.torch import save_file
 from stopwatch import forever
+from torchvision.models import vgg16
 
+from cloakbench.api import ATTENTION, GEGLU, add_lora
+from cloakbench.catalog import METRICS, PURIFIERS
 from cloakbench.config.load import load_settings
 from cloakbench.config.options import Options
+from cloakbench.config.prompts import VictimPrompts
 from cloakbench.data.drawn import draw_subject
 from cloakbench.diffusion.checkpoint import locate
 from cloakbench.diffusion.device import take
+from cloakbench.diffusion.draws import Draws
 from cloakbench.diffusion.hardware import Hardware
 from cloakbench.diffusion.load import load_model
 from cloakbench.diffusion.sample import sample
+from cloakbench.extras import caat
+from cloakbench.metrics.build import build
 from cloakbench.personalize.dreambooth import dreambooth, encode_all
+from cloakbench.personalize.trainers import prepare
 from cloakbench.protections.ascent import sign_step
 from cloakbench.protections.surrogate import Surrogate
 from cloakbench.protections.timesteps import search
+from cloakbench.purifiers.job import Job, run
 from cloakbench.stages.method import ConfiguredMethod
 from cloakbench.stages.preflight import resolve_device
 
-FP32 = ("precision=fp32", "method.all.precision=fp32", "method.all.train.precision=fp32")
+# A quarter of the width has no layer that 64 divides.
+ON_A_CPU = (
+    "trainer.krona.factors=[16, 8]",
+    "precision=fp32",
+    "method.all.precision=fp32",
+    "method.all.train.precision=fp32",
+)
 
 
 def settings_for(rig):
-    changes = [f"size={rig.size}", f"device={rig.device}", *(FP32 if rig.device == "cpu" else ()), *rig.settings]
+    changes = [f"size={rig.size}", f"device={rig.device}", *(ON_A_CPU if rig.device == "cpu" else ()), *rig.settings]
     return resolve_device(load_settings(Options.of(model=rig.folder, set=changes)))[1]
 
 
@@ -57,10 +73,11 @@ class Ours:
         task, settings = self.method(name)
         surrogate = Surrogate(task, settings.train.model_copy(update={"steps": 1 if first else 1000}))
         images = task.class_images
+        lora = add_lora(surrogate.model, settings.rank, task.draws, ATTENTION + GEGLU) if name == "ace_attack" else None
         if first:
             forever(tick, lambda: surrogate.train(images, turn=0))
         tick()
-        surrogate.train(images, on_step=tick)
+        surrogate.train(images, learned=lora, on_step=tick)
 
     def look_ahead(self, tick):
         """What a round of ASPL does besides its steps."""
@@ -76,12 +93,33 @@ class Ours:
         task = self.method("aspl")[0]
         forever(tick, lambda: encode_all(task.model, task.clean[:2], task.micro_batch))
 
-    def fine_tuning(self, tick):
+    def caat(self, tick):
+        task, settings = self.method("caat")
+        caat.protect(replace(task, counter=lambda loop: tick() or tick), settings)
+
+    def fine_tuning(self, tick, trainer="dreambooth"):
         task, settings = self.method("aspl")[0], self.settings
-        tuned, images = self.model.at(settings.precision).copy(), task.class_images
+        adversary, images = settings.adversary[trainer], task.class_images[[0] * 4]
+        usual = VictimPrompts.of(adversary, settings.dataset["faces"])
+        tuned, learned, prompts = prepare(
+            trainer, self.model.at(settings.precision), usual, adversary.train, task.draws
+        )
         tick()
-        options = {"micro_batch": settings.micro_batch, "on_step": tick}
-        dreambooth(tuned, images, images, task.prompts, settings.train, task.draws, **options)
+        options = {"learned": learned, "micro_batch": settings.micro_batch, "on_step": tick}
+        dreambooth(tuned, images, images, prompts, adversary.train, task.draws, **options)
+
+    def purifying(self, tick, name):
+        table = next(adversary.purify for adversary in self.settings.adversary.values() if adversary.purifier == name)
+        job = Job(Draws(0, "", "", "").of([0]), self.model.at(self.settings.precision), on_step=tick)
+        if name == "impress":
+            vgg = {f"features.{key}": value for key, value in vgg16().features.state_dict().items()}
+            save_file(vgg, file := self.rig.folder / "vgg.safetensors")
+            job = replace(job, weights=[file])
+        forever(tick, lambda: run(name, PURIFIERS[name].load(name), self.pixels[:1], job, table))
+
+    def probing(self, tick, name):
+        measure = build(name, [self.model], **dict.fromkeys(METRICS[name].settings, "a photo of sks person"))
+        forever(tick, lambda: measure(self.pixels[:1], self.pixels[1:2]))
 
     def sampling(self, tick):
         """A denoising step of as many images as go together."""

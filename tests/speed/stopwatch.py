@@ -13,6 +13,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
+from cloakbench.kernels.cores import cores
+
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(["cloakbench.diffusion.load", "cloakbench.personalize.dreambooth", "pyiqa"])
 
@@ -97,6 +99,7 @@ def forever(tick, action):
 
 def peak_rate(device):
     """FLOP/s of a large convolution: the most that this hardware gives torch, in the precision that our side uses."""
+    torch.set_num_threads(cores())
     dtype = torch.float32 if device == "cpu" else torch.bfloat16
     shapes, best = ((2 if device == "cpu" else 64, 256, 64, 64), (256, 256, 3, 3)), float("inf")
     x, weight = (torch.randn(s, dtype=dtype, device=device).to(memory_format=torch.channels_last) for s in shapes)

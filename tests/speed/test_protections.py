@@ -31,7 +31,12 @@ def our_steps(method, rig):
     work, rounds = settings.work(1000), getattr(settings, "rounds", 0)
     like = "aspl" if method in ("fsgm", "simac") else method  # the same step, which is then timed once
     steps = Counter({Step(Ours, "sign_step", (like,)): work.sign_steps})
-    if method == "fsgm":
+    if method == "caat":
+        steps = Counter({Step(Ours, "caat"): settings.steps})
+    elif method == "ace_attack":
+        steps[Step(Ours, "surrogate_training", (method, False))] = work.training_steps
+        steps[Step(Ours, "encoding")] = 2 * work.trainings
+    elif method == "fsgm":
         steps[Step(Ours, "surrogate_training", ("fsgm", False))] = work.training_steps / 4
     elif work.trainings:
         steps[Step(Ours, "surrogate_training", ("aspl", True))] = work.trainings
@@ -50,3 +55,8 @@ def our_steps(method, rig):
 @pytest.mark.parametrize("method", ["advdm", "photoguard", "mist", "sds", "fsgm", "aspl", "simac", "metacloak"])
 def test_protection(race, rig, method, side):
     race(method, side, rig, plain_steps(method) if side == "plain" else our_steps(method, rig))
+
+
+@pytest.mark.parametrize("method", ["disdiff", "caat", "pid", "ace_attack"])
+def test_further_protection(race, rig, method):
+    race(method, "ours", rig, our_steps(method, rig))

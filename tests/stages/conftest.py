@@ -28,6 +28,7 @@ def stages(settings_from, quick_config, tmp_path):
             surrogate=Surrogate(worker),
             protect=partial(Surrogate(worker).protect, subjects[0]),
             trainer=trainer,
+            misuse=lambda protected: trainer.personalize(subjects[0], trainer.purify(subjects[0], protected)),
             scorer=scorer,
             recorder=recorder,
             controls=Controls(trainer, scorer, recorder),

@@ -10,11 +10,6 @@ from cloakbench.errors import InputError
 both_presets = pytest.mark.parametrize("preset", ["paper", "full"])
 
 
-@pytest.fixture(scope="session")
-def narrow(save_sd21, tmp_path_factory):
-    return save_sd21(tmp_path_factory.mktemp("sd21"), narrower=8)
-
-
 @both_presets
 def test_every_method_and_the_victim_take_a_few_steps(stages, narrow, preset):
     options = f"--preset {preset} --model={narrow} --set device=cpu --set threads=1 --set size=64 --subjects 1"
@@ -24,7 +19,7 @@ def test_every_method_and_the_victim_take_a_few_steps(stages, narrow, preset):
     for name, result in results.items():
         assert 1 <= largest_change(run.worker.cache.get(result.images["protected"]), originals) <= 2, name
     assert len({result.images["protected"] for result in results.values()}) == len(results)
-    generated = run.trainer.personalize(run.subject, results["mist"])
+    generated = run.misuse(results["mist"])
     assert 0 < run.scorer.generation(generated, run.subject).scores["gen_psnr"] < 30
 
 

@@ -78,7 +78,7 @@ def test_the_budget_is_checked_on_the_saved_files(stages, monkeypatch):
 def test_the_victim_learns_from_the_images_it_is_given(stages):
     run = stages()
     outputs = [run.trainer.untuned(run.subject), run.trainer.clean(run.subject)]
-    outputs += [run.trainer.personalize(run.subject, run.protect("mist", budget)) for budget in (16, 0)]
+    outputs += [run.misuse(run.protect("mist", budget)) for budget in (16, 0)]
     untuned, clean, protected, unchanged = (run.worker.cache.get(output.images["generated"]) for output in outputs)
     assert len({images.tobytes() for images in (untuned, clean, protected)}) == 3
     assert np.array_equal(clean, unchanged)
@@ -87,7 +87,7 @@ def test_the_victim_learns_from_the_images_it_is_given(stages):
 def test_a_stored_cell_loads_no_model(stages):
     for expected in (True, False):
         run = stages()
-        generated = run.trainer.personalize(run.subject, run.protect("mist", 8))
+        generated = run.misuse(run.protect("mist", 8))
         assert run.scorer.generation(generated, run.subject).fresh is expected
         assert ("model" in vars(run.worker)) is expected
 
@@ -302,7 +302,7 @@ def test_identical_images_from_new_code_reuse_the_later_stages(stages, monkeypat
     def fresh():
         run = stages()
         protected = run.protect("mist", 8)
-        later = run.scorer.perceptibility(protected, run.subject), run.trainer.personalize(run.subject, protected)
+        later = run.scorer.perceptibility(protected, run.subject), run.misuse(protected)
         return [output.fresh for output in (protected, *later)]
 
     assert fresh() == [True, True, True]

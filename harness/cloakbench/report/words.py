@@ -15,7 +15,7 @@ DETECTABLE = "Detectable is the smallest true difference that one paired test on
 AT_LIMIT = "† marks a metric that sits at its limit for half the subjects or more: its interval and order mean little."
 EFFECTS = (
     "An effect is the clean control's likeness minus the method's under the same adversary, subject by subject, with "
-    "its 95% interval. The share that survives is given only where the plain effect excludes zero."
+    "its 95% interval. The share that survives is given only where the plain effect is clearly above zero."
 )
 WORST_CASE = (
     "An adversary keeps the best result, so the worst case picks one per subject on half of the generated images and "
