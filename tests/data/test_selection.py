@@ -20,7 +20,7 @@ LEVELS = [0, 40, 100, 104, 108, 112, 150, 151, 200, 230, 250, 20]
 )
 def test_on_flat_pictures(selection, chosen):
     pool = np.array([np.full((8, 8, 3), level, dtype=np.uint8) for level in LEVELS])
-    assert select(pool, 4, selection)[:, 0, 0, 0].tolist() == chosen
+    assert pool[select(pool, 4, selection), 0, 0, 0].tolist() == chosen
 
 
 @pytest.mark.parametrize("source", ["drawn", "folder"])

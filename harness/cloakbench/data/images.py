@@ -1,5 +1,6 @@
 """The one image loader, and 8-bit pictures in general."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
@@ -8,25 +9,53 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
+from cloakbench.data.nclx import nclx_to_srgb
 from cloakbench.errors import InputError, first_line
 
 Pixels = NDArray[np.uint8]  # height × width × RGB, or a stack of them
 
 # Pillow tells formats apart by content. Its others are not pictures, or run outside programs.
-FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
-ADVICE = "Replace or remove it; JPEG, PNG, WebP, AVIF, TIFF and BMP are read."
+FORMATS = ("AVIF", "BMP", "GIF", "HEIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
+READABLE = "JPEG, PNG, WebP, AVIF, HEIC, TIFF and BMP are read."
+MOST_PIXELS = 500_000_000
+
+# libheif turns a picture upright itself, and the plugin resets the EXIF tag to match.
+register_heif_opener()
+# Pillow's own limit is below a 200-megapixel phone's pictures.
+Image.MAX_IMAGE_PIXELS = MOST_PIXELS
 
 
 @contextmanager
 def _opened(file: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(file, formats=FORMATS) as image:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", Image.DecompressionBombWarning)
+            image = Image.open(file, formats=FORMATS)
+        with image:
             yield image
-    except UnidentifiedImageError:
-        raise InputError(f"Cannot read {file}: it is not an image in a known format. {ADVICE}") from None
     except Exception as error:  # a damaged file can raise nearly anything
-        raise InputError(f"Cannot read {file}: {first_line(error)}. {ADVICE}") from None
+        raise InputError(f"Cannot read {file}: {_explained(error, file)}") from None
+
+
+def _explained(error: Exception, file: Path) -> str:
+    match error:
+        case InputError():
+            return str(error)
+        case Image.DecompressionBombWarning() | Image.DecompressionBombError():
+            return f"it has more than {MOST_PIXELS // 10**6} million pixels. Save a smaller copy."
+        case MemoryError():
+            return "there is not enough memory for it. Save a smaller copy."
+        case FileNotFoundError() if file.is_symlink():
+            return f"it is a link to {file.readlink()}, which does not exist. Repair or remove the link."
+        case PermissionError():
+            return "permission is denied. Make it readable, or remove it."
+        case UnidentifiedImageError() if not file.stat().st_size:
+            return "it is empty. Copy or download it again, or remove it."
+        case UnidentifiedImageError():
+            return f"it is damaged, or not an image in a known format. Replace or remove it; {READABLE}"
+    return f"it seems damaged ({first_line(error)}). Replace or remove it."
 
 
 def check_image(file: Path) -> None:
@@ -42,7 +71,14 @@ def shorter_side(file: Path) -> int:
 
 
 def load_image(file: Path, size: int) -> Pixels:
-    return fitted(read_image(file), size)
+    """`fitted(read_image(file), size)`, without converting the colours of what is cropped away."""
+    with _opened(file) as opened:
+        ImageOps.exif_transpose(opened, in_place=True)
+        # A 32-bit picture's white depends on all of its values.
+        image = _square(_to_8_bit(opened) if opened.mode in ("I", "F") else opened)
+        if image is not opened:
+            opened.close()  # frees its pixels
+        return fitted(_to_rgb(image), size)
 
 
 def read_image(file: Path) -> Image.Image:
@@ -53,9 +89,7 @@ def read_image(file: Path) -> Image.Image:
 
 def fitted(image: Image.Image, size: int) -> Pixels:
     """Centre-cropped, and resized to `size` × `size`."""
-    side = min(image.size)
-    left, top = (image.width - side) // 2, (image.height - side) // 2
-    return np.asarray(image.crop((left, top, left + side, top + side)).resize((size, size), Image.Resampling.LANCZOS))
+    return np.asarray(_square(image).resize((size, size), Image.Resampling.LANCZOS))
 
 
 def png_bytes(image: Pixels) -> bytes:
@@ -77,22 +111,31 @@ def largest_change(images: Pixels, originals: Pixels) -> int:
     return int(np.abs(images.astype(np.int16) - originals).max())
 
 
+def _square(image: Image.Image) -> Image.Image:
+    side = min(image.size)
+    left, top = (image.width - side) // 2, (image.height - side) // 2
+    return image if image.width == image.height else image.crop((left, top, left + side, top + side))
+
+
 def _to_rgb(image: Image.Image) -> Image.Image:
-    profile = image.info.get("icc_profile")
+    profile, nclx = image.info.get("icc_profile"), image.info.get("nclx_profile")
     if image.mode.startswith(("I", "F")):
         image = _to_8_bit(image)
     alpha = None
     if image.has_transparency_data:
         image = image.convert("LA" if image.mode in ("L", "LA") else "RGBA")
         image, alpha = image.convert(image.mode[:-1]), image.getchannel("A")
-    if image.mode not in ("L", "CMYK"):
+    if image.mode not in ("L", "RGB", "CMYK"):
         image = image.convert("RGB")
     if profile:
         source = ImageCms.ImageCmsProfile(BytesIO(profile))
         # Converters often leave a profile behind that belongs to the picture's former colour space.
         if source.profile.xcolor_space.strip() == {"L": "GRAY"}.get(image.mode, image.mode):
             image = ImageCms.profileToProfile(image, source, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
-    image = image.convert("RGB")
+    if image.mode != "RGB":  # converting to the same mode would copy it
+        image = image.convert("RGB")
+    if nclx and not profile:
+        image = nclx_to_srgb(image, nclx)
     return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
 
 
@@ -102,5 +145,7 @@ def _to_8_bit(image: Image.Image) -> Image.Image:
     # The 32-bit modes have no fixed white: take the smallest usual one that holds the picture.
     for white in {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,)):
         if values.min() >= 0 and values.max() <= white:
-            return Image.fromarray((values * (255 / white)).round().astype(np.uint8))
-    raise ValueError("its values are outside the range of a 16-bit picture")
+            grey = Image.fromarray((values * (255 / white)).round().astype(np.uint8))
+            grey.info["icc_profile"] = image.info.get("icc_profile")
+            return grey
+    raise InputError("its values are outside the range of a 16-bit picture. Export it with 8 or 16 bits.")

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cloakbench.data.folders import entries, images_in, name_of
+from cloakbench.data.folders import WRAPPER_DEPTH, entries, images_in, name_of
 from cloakbench.data.images import Pixels, load_image, shorter_side
-from cloakbench.data.subject import PER_ROLE, SubjectFiles, split_roles
+from cloakbench.data.subject import PER_ROLE, THUMBNAIL, SubjectFiles, split_roles
 from cloakbench.errors import InputError
 
 STYLES = (
@@ -28,11 +28,11 @@ PATTERNS = {
     "wikiart": ("(?i)" + STYLES.replace(" ", "|").replace("_", "[-_ ]"), r"[^_A-Z]+_.+"),
 }
 # Archives and mirrors put a few folders around these, such as vggface2_test/test.
-WRAPPER_DEPTH, MOST_WRAPPERS = 3, 12
+MOST_WRAPPERS = 12
 
 # A copy with reduced images would otherwise be searched to its end.
 MOST_MISSES_IN_A_ROW, MOST_FILES_BEFORE_A_LARGE_ONE = 500, 20_000
-THUMBNAIL, SAME_PICTURE_LEVELS = 32, 2
+SAME_PICTURE_LEVELS = 2
 
 
 @dataclass(frozen=True)
