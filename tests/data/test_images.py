@@ -125,6 +125,13 @@ def test_what_phones_save_is_turned_upright_once(tmp_path, name, options, orient
     assert largest_change(loaded(tmp_path, Image.fromarray(stored), name, **options), SMOOTH) <= 4
 
 
+def test_a_cameras_malformed_tag_does_not_matter(tmp_path):
+    turned, resolution_as_text = struct.pack("<HHII", 274, 3, 1, 6), struct.pack("<HHI4s", 282, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + turned + resolution_as_text + bytes(4)
+    assert np.array_equal(loaded(tmp_path, Image.fromarray(np.rot90(PICTURE)), exif=exif), PICTURE)
+    assert np.array_equal(read_image(tmp_path / "a.png"), PICTURE)
+
+
 def test_bmp(tmp_path):
     assert np.array_equal(loaded(tmp_path, Image.fromarray(PICTURE), "a.BMP"), PICTURE)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from cloakbench.data.nclx import nclx_to_srgb
@@ -73,7 +73,7 @@ def shorter_side(file: Path) -> int:
 def load_image(file: Path, size: int) -> Pixels:
     """`fitted(read_image(file), size)`, without converting the colours of what is cropped away."""
     with _opened(file) as opened:
-        ImageOps.exif_transpose(opened, in_place=True)
+        _turn_upright(opened)
         # A 32-bit picture's white depends on all of its values.
         image = _square(_to_8_bit(opened) if opened.mode in ("I", "F") else opened)
         if image is not opened:
@@ -84,7 +84,8 @@ def load_image(file: Path, size: int) -> Pixels:
 def read_image(file: Path) -> Image.Image:
     """Upright, and in sRGB."""
     with _opened(file) as opened:
-        return _to_rgb(ImageOps.exif_transpose(opened))
+        _turn_upright(opened)
+        return _to_rgb(opened)
 
 
 def fitted(image: Image.Image, size: int) -> Pixels:
@@ -109,6 +110,15 @@ def through_jpeg(image: Pixels, quality: int = 75) -> Pixels:
 def largest_change(images: Pixels, originals: Pixels) -> int:
     """In levels."""
     return int(np.abs(images.astype(np.int16) - originals).max())
+
+
+def _turn_upright(image: Image.Image) -> None:
+    image.load()
+    exif = image.getexif()
+    # Pillow writes the other tags back, and fails on one that a camera gave the wrong type.
+    for tag in set(exif) - {ExifTags.Base.Orientation}:
+        del exif[tag]
+    ImageOps.exif_transpose(image, in_place=True)
 
 
 def _square(image: Image.Image) -> Image.Image:
