@@ -53,7 +53,9 @@ def hub(pocket, point_at):
             body = b"other weights" if repo == "alexnet" else file.read_bytes() if file.is_file() else None
             status, code = (200, "") if body else (404, "EntryNotFound")
             if repo not in ("lab/pocket", "alexnet"):
-                status, code = 401, "RepoNotFound"
+                status, code = 401, "GatedRepo" if repo == "lab/gated" else "RepoNotFound"
+            if (repo, name) == ("lab/large", "model_index.json"):
+                status, code, body = 200, "", b'{"_class_name": "StableDiffusionXLPipeline"}'
             self.send_response(403 if name in server.refused else status)
             self.send_header("X-Error-Code", code)
             self.send_header("X-Repo-Commit", COMMIT)
@@ -86,6 +88,11 @@ def test_a_hub_id_is_downloaded_once_and_its_commit_recorded(hub, model, weights
     [
         ("lab/typo", "lab/typo is not on disk, and the hub"),
         ("stabilityai/stable-diffusion-2-1", "sd2-community"),
+        ("runwayml/stable-diffusion-v1-5", "withdrew it; stable-diffusion-v1-5/"),
+        ("lab/gated", "lab/gated is gated. Accept its terms"),
+        ("lab/large", "lab/large is SDXL"),
+        ("stabilityai/stable-diffusion-3.5-large", "is Stable Diffusion 3"),
+        ("black-forest-labs/FLUX.1-dev", "is FLUX"),
         ("models/sd--v15", "not on disk"),
         ("models/sd.safetensors", r"not on disk\. Give"),
     ],

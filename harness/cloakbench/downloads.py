@@ -9,11 +9,15 @@ from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import RemoteEntryNotFoundError
+from huggingface_hub.errors import GatedRepoError, RemoteEntryNotFoundError
 
 from cloakbench.errors import InputError
 
 PATIENCE_SECONDS = 4
+
+
+class Gated(InputError):
+    """The hub has the repository, but not for this user."""
 
 
 @cache
@@ -52,6 +56,10 @@ def hub_file(repo: str, names: list[str], revision: str | None = None) -> Path |
                 return Path(hf_hub_download(repo, name, revision=revision))
             except RemoteEntryNotFoundError:
                 continue
+            except GatedRepoError:
+                raise Gated(
+                    f"{repo} is gated. Accept its terms at {constants.ENDPOINT}/{repo}, then run `hf auth login`."
+                ) from None
             except Exception as error:  # a failed download must not pass for a file that does not exist
                 raise InputError(
                     f"Downloading {name} from {repo} failed ({type(error).__name__}). Try again."

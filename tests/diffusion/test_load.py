@@ -118,3 +118,46 @@ def test_an_old_scheduler_config_predicts_noise_and_does_not_clip(folder):
     (folder / "scheduler/scheduler_config.json").write_text(json.dumps(config))
     sampler = load(folder).sampler.config
     assert (sampler.prediction_type, sampler.clip_sample, sampler.steps_offset) == ("epsilon", False, 1)
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "network", "family"),
+    [
+        ("StableDiffusionXLPipeline", "unet", "SDXL"),
+        ("StableDiffusion3Pipeline", "transformer", "Stable Diffusion 3"),
+        ("FluxPipeline", "transformer", "FLUX"),
+        ("PixArtAlphaPipeline", "transformer", r"a diffusion transformer \(PixArtAlphaPipeline\)"),
+    ],
+)
+def test_a_folder_of_another_family_is_named(tmp_path, pipeline, network, family):
+    (tmp_path / "model_index.json").write_text(json.dumps({"_class_name": pipeline}))
+    (tmp_path / network).mkdir()
+    (tmp_path / network / "config.json").write_text("{}")
+    with pytest.raises(InputError, match=rf" is {family}, .*1\.x and 2\.x"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("key", "family"),
+    [
+        ("conditioner.embedders.1.model.ln_final.weight", "SDXL"),
+        ("model.diffusion_model.joint_blocks.0.x_block.attn.qkv.weight", "Stable Diffusion 3"),
+        ("double_blocks.0.img_attn.qkv.weight", "FLUX"),
+        ("lora_unet_double_blocks_0_img_attn_qkv.lora_down.weight", "a LoRA"),
+    ],
+)
+def test_a_single_file_of_another_family_is_named(tmp_path, key, family):
+    save_file({key: torch.zeros(1)}, tmp_path / "model.safetensors")
+    with pytest.raises(InputError, match=rf"model\.safetensors is {family}, .*1\.x and 2\.x"):
+        load(tmp_path / "model.safetensors")
+
+
+def test_a_single_file_for_inpainting_is_refused(tmp_path):
+    tensors = {
+        "model.diffusion_model.input_blocks.0.0.weight": torch.zeros(320, 9, 3, 3),
+        "model.diffusion_model.out.2.weight": torch.zeros(4, 320, 3, 3),
+        "first_stage_model.encoder.conv_in.weight": torch.zeros(1),
+    }
+    save_file(tensors, tmp_path / "model.safetensors")
+    with pytest.raises(InputError, match="as for inpainting"):
+        load(tmp_path / "model.safetensors")
