@@ -2,7 +2,7 @@ import shlex
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from cloakbench.cli import main
 from cloakbench.data.images import largest_change
@@ -64,6 +64,7 @@ def test_an_images_draws_do_not_depend_on_its_neighbours(protect, tmp_path):
         ("in --method mist --budget 8 --out out", None, "protects nobody"),
         ("in --preset pocket --budget 8 --out out", None, "one method and one budget"),
         (f"in {POCKET} --budget 8 --out out --support in", None, "uses no support images"),
+        (f"in/0.jpg {POCKET} --budget 8 --out out", None, "is a file"),
         (f"nowhere {POCKET} --budget 8 --out out", None, "nowhere"),
         (f"in {POCKET} --budget 8 --out in/out", None, "is inside"),
         (f"in {POCKET} --budget 8 --out out", "in/0.png", "would both be written as 0.png"),
@@ -94,3 +95,36 @@ def test_an_interrupted_folder_resumes(protect, tmp_path, monkeypatch):
     assert [protect("in --preset pocket --method noise --budget 8 --out out") for _ in range(2)] == [130, 0]
     assert groups == [4, 1, 1, 1]
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["clean", "protected"]
+
+
+def test_a_phones_folder_leaves_no_metadata(protect, tmp_path, capsys):
+    (phone := tmp_path / "phone").mkdir()
+    exif = Image.Exif()
+    exif[ExifTags.Base.Make] = "Telltale"
+    exif.get_ifd(ExifTags.IFD.GPSInfo)[ExifTags.GPS.GPSLatitude] = (48.0, 51.0, 30.0)
+    for name, side in (("IMG_1.HEIC", 128), ("IMG_2.JPG", 128), ("IMG_3.PNG", 40)):
+        Image.open(tmp_path / "in/0.jpg").resize((160, side)).save(phone / name, exif=exif.tobytes())
+        assert Image.open(phone / name).getexif().get_ifd(ExifTags.IFD.GPSInfo)
+    (phone / "IMG_1.MOV").touch()
+    assert protect("phone --preset pocket --method noise --budget 8 --out out") == 0
+    assert [Image.open(file).info for file in (tmp_path / "out").rglob("*.png")] == [{}] * 6
+    printed = capsys.readouterr().out
+    assert "Enlarging 1 image smaller than that, such as IMG_3.PNG" in printed
+    assert "Skipping 1 file of another type, such as IMG_1.MOV" in printed
+
+
+@pytest.mark.parametrize(
+    ("link", "target", "options"),
+    [
+        ("in/z.png", "out/clean/0.png", "--method noise"),
+        ("in/more", "out/clean", "--method noise"),
+        ("out/protected", "in", "--method noise"),
+        ("support", "out/clean", "--method fsgm --support support"),
+    ],
+)
+def test_no_input_is_overwritten_through_a_link(protect, tmp_path, photographs, capsys, link, target, options):
+    photographs(tmp_path / "out/clean", 1, suffix=".png")
+    Image.new("RGB", (8, 8)).save(tmp_path / "in/own.png")
+    (tmp_path / link).symlink_to(tmp_path / target)
+    assert protect(f"in --preset pocket {options} --budget 8 --out out") == 2
+    assert "would overwrite an input" in capsys.readouterr().err

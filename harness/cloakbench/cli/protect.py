@@ -1,7 +1,9 @@
 """`cloakbench protect`: protect a folder of pictures."""
 
+import os
 import shutil
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +12,9 @@ from cloakbench.config.load import load_settings
 from cloakbench.config.options import Options
 from cloakbench.config.schema import Settings
 from cloakbench.data.folders import files_under, images_in, is_image, name_of
-from cloakbench.data.images import Pixels, load_image, png_bytes
+from cloakbench.data.images import READABLE, Pixels, load_image, png_bytes, shorter_side
 from cloakbench.data.subject import PER_ROLE
-from cloakbench.diffusion.checkpoint import locate
+from cloakbench.diffusion.checkpoint import check_source, locate
 from cloakbench.errors import BrokenRun, InputError, attempt_all
 from cloakbench.stages.checks import check_method
 from cloakbench.stages.method import ConfiguredMethod, check_budget
@@ -26,13 +28,19 @@ from cloakbench.store.files import require_writable, write_atomically
 def protect_folder(folder: Path, out: Path, support_folder: Path | None, options: Options) -> None:
     settings = load_settings(options, require_preset=True)
     name, budget, dataset = _choices(settings, options)
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Put the pictures to protect in a folder, and give that.")
     files = list(files_under(folder))
     outputs = _output_names(folder, [file for file in files if is_image(file)], out)
-    attempt_all(lambda file: load_image(file, settings.size).shape, outputs)
-    support = _read_support(support_folder, name, settings) if support_folder else None
+    support_files = _support_files(support_folder, name, settings) if support_folder else []
+    _spare_inputs([*outputs, *support_files], outputs.values(), out)
+    check_source(settings.model)
     device, settings = resolve_device(settings)
     method = ConfiguredMethod(name, dataset, settings)
     method.validate()
+    print(f"Reading {_count(len(outputs) + len(support_files), 'image')}.", flush=True)
+    attempt_all(lambda file: load_image(file, settings.size).shape, [*outputs, *support_files])
+    support = np.stack([load_image(file, settings.size) for file in support_files]) if support_files else None
     checkpoint = locate(settings.model)
 
     from cloakbench.diffusion.device import take
@@ -46,10 +54,12 @@ def protect_folder(folder: Path, out: Path, support_folder: Path | None, options
     prompt = next(iter(method.prompts.values()))
     print(f"Attacking {checkpoint.name} with {name} at budget {budget}, prompt {prompt!r}, on {device}.")
     print(f"Images are centre-cropped and resized: the output is {settings.size}×{settings.size} px.")
+    if small := [file for file in outputs if shorter_side(file) < settings.size]:
+        print(f"Enlarging {_count(len(small), 'image')} smaller than that, such as {name_of(small[0])}.")
     if support is None and settings.catalog_entry(name).needs_support:
         print("Without --support=DIR, the surrogate trains on the clean images that it is to protect.")
     if skipped := [file for file in files if file not in outputs]:
-        print(f"Skipping {len(skipped)} files that are not images, such as {name_of(skipped[0])}.")
+        print(f"Skipping {_count(len(skipped), 'file')} of another type, such as {name_of(skipped[0])}. {READABLE}")
 
     progress, done = Progress(lambda line: print(line, flush=True)), 0
     # What is done so far, so that the same command resumes.
@@ -72,12 +82,16 @@ def protect_folder(folder: Path, out: Path, support_folder: Path | None, options
         print(f"{settings.caveat} These images are protected against {checkpoint.name} only.")
 
 
-def _read_support(folder: Path, method: str, settings: Settings) -> Pixels:
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _support_files(folder: Path, method: str, settings: Settings) -> list[Path]:
     if not settings.catalog_entry(method).needs_support:
         raise InputError(f"{method} uses no support images. Leave out --support.")
     if not (files := images_in(folder)):
         raise InputError(f"{folder} holds no images. Give --support a folder of other pictures of the same subject.")
-    return np.stack(attempt_all(lambda file: load_image(file, settings.size), files))
+    return files
 
 
 def _choices(settings: Settings, options: Options) -> tuple[str, int, str]:
@@ -91,20 +105,30 @@ def _choices(settings: Settings, options: Options) -> tuple[str, int, str]:
 def _output_names(folder: Path, files: list[Path], out: Path) -> dict[Path, Path]:
     """Each image's place under OUT/clean and OUT/protected."""
     if not files:
-        raise InputError(f"{folder} holds no images. JPEG, PNG, WebP, AVIF, TIFF and BMP are read.")
+        raise InputError(f"{folder} holds no images. {READABLE}")
     if out.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"{out} is inside {folder}, so its images would be protected again. Choose another --out.")
     outputs = {file: file.relative_to(folder).with_suffix(".png") for file in files}
-    inputs = {file.resolve() for file in files}
     taken: dict[str, Path] = {}
     for file, name in outputs.items():
         # Some file systems ignore case and Unicode form.
         other = taken.setdefault(f"{name.parent}/{name_of(name)}".casefold(), file)
         if other != file:
             raise InputError(f"{other} and {file} would both be written as {name}. Rename one.")
-        if inputs & {(out / kind / name).resolve() for kind in ("clean", "protected")}:
-            raise InputError(f"Writing {name} under {out} would overwrite an input. Choose another --out.")
     return outputs
+
+
+def _spare_inputs(inputs: list[Path], names: Collection[Path], out: Path) -> None:
+    """Files are compared by identity, since links and a file system that ignores case give one file many paths."""
+
+    def identity(file: Path) -> tuple[int, int]:
+        status = file.stat()
+        return status.st_dev, status.st_ino
+
+    known = {identity(file): file for file in inputs if os.access(file, os.F_OK)}
+    for target in (out / kind / name for kind in ("clean", "protected") for name in names):
+        if os.access(target, os.F_OK) and (file := known.get(identity(target))):
+            raise InputError(f"Writing {target} would overwrite an input, {file}. Choose another --out.")
 
 
 def _groups(outputs: dict[Path, Path]) -> list[list[Path]]:
