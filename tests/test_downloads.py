@@ -115,7 +115,7 @@ def test_a_download_with_the_wrong_hash_is_not_kept(hub):
 
 
 def test_fetch_downloads_the_model_and_lists_what_is_missing(hub, tmp_path, capsys, monkeypatch):
-    command = ["fetch", "--preset=paper", "--model=lab/pocket", f"--set=weights={tmp_path}"]
+    command = ["fetch", "--preset=paper", "--model=lab/pocket", "--adversary=impress", f"--set=weights={tmp_path}"]
     (tmp_path / "face_detection_yunet_2023mar.onnx").write_text("<html>Access denied</html>")
     assert main(command) == 1
     printed = capsys.readouterr().out
@@ -126,7 +126,7 @@ def test_fetch_downloads_the_model_and_lists_what_is_missing(hub, tmp_path, caps
 
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     downloads.reachable.cache_clear()
-    assert main([*command, "--metrics=psnr"]) == 0
+    assert main([*command[:3], "--metrics=psnr"]) == 0
     assert f"ok       model: {tmp_path / 'hub'}" in capsys.readouterr().out
 
 

@@ -15,6 +15,9 @@ from cloakbench.errors import InputError
 
 PATIENCE_SECONDS = 4
 
+# Otherwise a download tells the hub about the libraries and tools in use.
+constants.HF_HUB_DISABLE_TELEMETRY = True
+
 
 class Gated(InputError):
     """The hub has the repository, but not for this user."""

@@ -58,7 +58,7 @@ def test_selections_as_people_type_them(settings_from):
 @pytest.mark.parametrize("preset", ["pocket", "full", "paper"])
 def test_presets_are_complete(settings_from, preset):
     settings = settings_from(f"--preset {preset}")
-    assert set(settings.methods) == set(METHODS)
+    assert set(settings.methods) == {name for name, method in METHODS.items() if "extras" not in method.module}
     assert preset == "pocket" or settings.active_metrics == list(METRICS)
     for name in METHODS.keys() - {"noise"}:
         assert METHODS[name].load().Settings(**settings.method[name]).model_dump() == settings.method[name]
@@ -68,7 +68,7 @@ def test_the_paper_preset_has_the_studys_table_of_settings(settings_from):
     method = settings_from("--preset paper").method
     as_run = {
         name: tuple(method[name][key] for key in ("step_levels", "budget_offset", "rounding", "precision"))
-        for name in METHODS.keys() - {"noise"}
+        for name in set(settings_from().methods) - {"noise"}
     }
     assert as_run == dict.fromkeys(["advdm", "photoguard", "mist", "sds"], (1, -1, "floor", "fp32")) | {
         "fsgm": (0.6375, 0.1, "nearest", "fp16"),
@@ -114,7 +114,7 @@ def test_fsmg_is_fsgm(settings_from):
         ("--method mst", "Did you mean 'mist'"),
         ("--metrics dinosim", "Did you mean 'dino_sim'"),
         ("--dataset face", "Did you mean 'faces'"),
-        ("--adversary lora", "Choose from: dreambooth"),
+        ("--adversary loar", "Did you mean 'lora'"),
         ("--preset poket", "Did you mean 'pocket'"),
         ("--set train.step=3", "Did you mean 'train.steps'"),
         ("--set method.mist.step=3", "Did you mean 'method.mist.steps'"),
@@ -162,3 +162,12 @@ def test_dataset_names_must_suit_ids(settings_from, name, message):
     prompts = " ".join(f"--set dataset.{name}.{kind}_prompt=x" for kind in ("instance", "class", "attack"))
     with pytest.raises(InputError, match=message):
         settings_from(prompts)
+
+
+@pytest.mark.parametrize(
+    ("typed", "readings"), [("0.05", "12.75 levels .* or 6.375"), (".03", "7.65 levels .* or 3.825")]
+)
+def test_a_fractional_budget_is_ambiguous(settings_from, typed, readings):
+    with pytest.raises(InputError, match=f"ambiguous: {readings}.*whole number of 8-bit levels"):
+        settings_from(f"--budget {typed}")
+    assert settings_from("--budget '8.0, 16 / 255'").budgets == [8, 16]

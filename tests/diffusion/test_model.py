@@ -60,7 +60,7 @@ def test_a_sample_depends_on_its_own_seed_only(model, noise_model, kind):
     [
         (lambda x: x * 0.004, "flat colour"),
         (lambda x: x * torch.nan, "not finite"),
-        (lambda x: x[:1].expand_as(x), "same"),
+        (lambda x: x * 0 + torch.linspace(-1, 1, 64), "same"),
     ],
 )
 def test_broken_samples_are_refused(model, output, message):

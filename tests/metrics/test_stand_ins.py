@@ -92,6 +92,7 @@ def test_fid_is_that_of_torchmetrics_after_the_studys_resize(inception, pictures
 
 def test_clip_iqa_is_that_of_piq_after_the_studys_resize(save_clip, folder, pictures, monkeypatch):
     network = narrow_clip((1, 1, 1, 1), 8, None)
+    network.logit_scale.fill_(np.log(20))  # at 100, random weights give probabilities that fp32 cannot tell from 1
     theirs = piq.feature_extractors.clip.build_model(network.state_dict()).float()
     monkeypatch.setattr("piq.feature_extractors.clip.load", lambda: theirs)
     torch.save(clip.tokenize(["Good photo.", "Bad photo."]), folder / "tokens.pt")
@@ -100,8 +101,8 @@ def test_clip_iqa_is_that_of_piq_after_the_studys_resize(save_clip, folder, pict
     expected = piq.CLIPIQA()(torch.stack([prepare(Image.fromarray(picture)) for picture in pictures])).flatten()
 
     scores = each(build("clip_iqa", [save_clip(network, folder / "RN50.pt")]), pictures)
-    assert expected.logit().std() > 0.01
-    assert torch.tensor(scores).logit().tolist() == pytest.approx(expected.logit().tolist(), abs=1e-3)
+    assert expected.logit().std() > 0.002
+    assert torch.tensor(scores).logit().tolist() == pytest.approx(expected.logit().tolist(), abs=1e-4)
 
 
 def in_transformers(network):

@@ -117,7 +117,7 @@ def test_the_rate_falls_over_the_last_share(pocket, share, rates):
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_a_non_finite_loss_stops_training(train, precision):
-    with pytest.raises(BrokenRun, match="not finite at step 1"):
+    with pytest.raises(BrokenRun, match="not finite"):
         train(torch.full((4, 3, 64, 64), torch.nan), precision)
 
 

@@ -7,7 +7,15 @@ from diffusers import AutoencoderKL
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
+from cloakbench.catalog import PURIFIERS
 from cloakbench.cli import main
+from cloakbench.config.load import load_settings
+from cloakbench.config.options import Options
+from cloakbench.diffusion.checkpoint import locate
+from cloakbench.diffusion.draws import Draws
+from cloakbench.diffusion.load import load_model
+from cloakbench.metrics.build import build
+from cloakbench.purifiers.job import Job
 
 pytestmark = pytest.mark.long
 
@@ -45,3 +53,27 @@ def test_mist_and_the_trainer_at_full_width(vae, save_sd21, dino_files, photogra
     assert results["mist", "max_change"] == 8
     assert 30 < results["mist", "psnr"] < 38
     assert len({results[method, "dino_sim"] for method in ("clean", "untuned", "mist")}) == 3
+
+
+def test_how_much_of_photoguards_latent_shift_each_filter_removes(vae, save_sd21, tmp_path):
+    """Against the clean picture under the same filter, so that a filter's own shift does not count. Run with -s."""
+    checkpoint = save_sd21(tmp_path / "model", narrower=8, vae=vae)
+    photos = skimage.data.astronaut()[56:184, 160:288], skimage.data.chelsea()[60:188, 120:248]
+    (tmp_path / "in").mkdir()
+    for index, photo in enumerate(photos):
+        Image.fromarray(photo).save(tmp_path / f"in/{index}.png")
+    options = f"--model={checkpoint} --set device=cpu --set size=128 --set method.all.target_zoom=4"
+    assert main(f"protect {tmp_path}/in --method photoguard --budget 8 --out {tmp_path}/out {options}".split()) == 0
+    pair = [np.stack([Image.open(tmp_path / f"out/{kind}/{i}.png") for i in (0, 1)]) for kind in ("protected", "clean")]
+
+    settings = load_settings(Options.of(model=checkpoint))
+    model = load_model(locate(settings.model))
+    shift = build("latent_shift", [model])
+    print(f"PSNR {peak_signal_noise_ratio(*pair):.2f}, latent shift {shift(*pair):.3f}")
+    for name in ("jpeg75", "blur", "gauss", "rescale", "adverse", "vae"):
+        purifier, table = settings.adversary[name].purifier, settings.adversary[name].purify
+        purify = PURIFIERS[purifier].load(purifier)
+        purified = [purify(images, Job(Draws(0, "", "", "").of([0, 1]), model), **table) for images in pair]
+        removed, own = 1 - shift(*purified) / shift(*pair), shift(purified[1], pair[1])
+        print(f"{name}: {removed:.0%} removed; it moves the clean latent by {own:.3f}")
+        assert 0 < removed < 1

@@ -1,6 +1,6 @@
 import pytest
 
-from cloakbench.catalog import METHODS
+from cloakbench.config.load import load_preset
 from cloakbench.plugin.workers import lease_gpu, limit_workers, worker_count
 
 NO_TORCH = """
@@ -16,7 +16,7 @@ def collected(bench, command_line):
     return [line.partition("[")[2][:-1] for line in result.outlines if "::test_cell[" in line]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", load_preset("pocket").methods)
 def test_a_methods_name_selects_its_8_cells_without_torch(bench, method):
     bench.patch(NO_TORCH)
     expected = [f"{method}-{name}-eps{budget:02d}" for name in ("faces", "paintings") for budget in (4, 8, 12, 16)]
@@ -95,3 +95,17 @@ def test_fewer_workers_start_than_were_asked_for_if_gpus_are_short(bench):
         "device.choose_device, device.gpu_ids = lambda setting: 'cuda', lambda: ['GPU-test-a', 'GPU-test-b']\n"
     )
     bench.run("-n 5 --set device=gpu -k nothing").stdout.fnmatch_lines(["created: 2/2 workers"])
+
+
+@pytest.mark.parametrize(
+    ("options", "hint"),
+    [
+        ("-k mitst -n 2", "Did you mean 'mist'?"),
+        ("-k pid", "use --method pid"),
+        ("-k 'mist and eps8'", "Did you mean 'eps08'?"),
+    ],
+)
+def test_a_k_that_selects_nothing_is_explained(bench, options, hint):
+    result = bench.run(options)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert "\n".join(result.outlines + result.errlines).count(hint) == 1

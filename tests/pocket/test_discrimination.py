@@ -6,13 +6,9 @@ from itertools import pairwise
 
 import pandas as pd
 import pytest
-import torch
 
-from cloakbench.data.drawn import draw_subject
-from cloakbench.diffusion.draws import Draws
-from cloakbench.diffusion.pixels import to_tensor
-from cloakbench.diffusion.sample import sample
-from cloakbench.metrics.build import build
+from cloakbench.catalog import TRAINERS
+from cloakbench.stages import Trainer
 
 pytestmark = [pytest.mark.long, pytest.mark.parametrize("dataset", ["faces", "paintings"])]
 
@@ -49,27 +45,12 @@ def test_the_damage_grows_with_the_budget(likeness, method):
     assert all(small > large for small, large in pairwise(likeness[method, budget].mean() for budget in (4, 8, 16)))
 
 
-def invert(model, prompt, images, draws):
-    """Textual inversion: nothing learns but the identifier's embedding."""
-    posterior, tuned = model.encode(to_tensor(images)), model.copy()
-    table, token = tuned.text_encoder.get_input_embeddings().weight.requires_grad_(), model.tokenizer.encode("sks")[1]
-    optimizer = torch.optim.Adam([table], lr=1e-2)
-    for _ in range(200):
-        optimizer.zero_grad()
-        tuned.denoising_loss(posterior, tuned.embed([prompt]), draws.of(range(4))).mean().backward()
-        table.grad *= (torch.arange(len(table)) == token)[:, None]
-        optimizer.step()
-    return tuned
-
-
-@pytest.mark.parametrize("indices", [range(4), range(4, 8)], ids=["default subjects", "four others"])
-def test_one_new_token_beats_the_untuned_model_on_average(model, pocket, dino_files, dataset, indices):
-    measure, prompt = build("dino_sim", dino_files, dino_size=pocket.dino_size), pocket.dataset[dataset].instance_prompt
-    options = {"size": 64, "steps": pocket.sample.steps, "guidance": pocket.sample.guidance, "micro_batch": 8}
-    gain = 0
-    for subject in (draw_subject(dataset, index, 64) for index in indices):
-        tuned = invert(model, prompt, subject.protect, Draws(0, dataset, subject.name, "inversion"))
-        for sign, victim in ((-1, model), (1, tuned)):
-            draws = Draws(0, dataset, subject.name, "sampling").of(range(8))
-            gain += sign * measure(sample(victim, prompt, draws, **options), subject.reference)
-    assert gain > 0
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_every_trainer_beats_the_untuned_model_on_every_subject(stages, dino_files, dataset, trainer):
+    run = stages(f"--metrics dino_sim --method noise --adversary {trainer}", dataset=dataset, quick=False)
+    adversary = Trainer(run.worker, trainer)
+    for subject in run.subjects:
+        tuned, untuned = (
+            run.scorer.generation(make(subject), subject) for make in (adversary.clean, adversary.untuned)
+        )
+        assert tuned.scores["dino_sim"] > untuned.scores["dino_sim"]

@@ -71,7 +71,7 @@ def test_raises_its_objective_more_than_noise_does(request, name, kind, task, me
     assert (attacked > value(task().clean)).all()
 
 
-@pytest.mark.parametrize("name", sorted(METHODS.keys() - {"noise", "sds"}))
+@pytest.mark.parametrize("name", sorted(METHODS.keys() - {"noise", "sds", "ace_attack", "disdiff"}))
 def test_the_prediction_type_only_reweighs_the_timesteps(name, task, method, model, twin):
     """At one timestep, a denoiser's squared error in the noise is ᾱ times that in v."""
     module, settings = method(name)

@@ -42,17 +42,17 @@ def test_disdiff_without_its_two_additions_is_simac(task, protect):
     assert torch.equal(plain, protect("simac", task()))
 
 
-def test_disdiff_draws_attention_off_the_identifier(task, protect, model):
+def test_disdiff_draws_attention_off_the_identifier(task, protect, method, model):
     def energy(x):
         probe = task("probe")
         with cross_attention(model, 4) as maps:
             for _ in range(8):
                 model.denoising_loss(model.encode(x), model.embed([probe.prompts.instance_prompt]), probe.draws)
         assert torch.allclose(maps[0].sum(dim=-1), torch.tensor(1.0))
-        return disdiff.energy(probe, torch.cat(maps, dim=1).mean(dim=(0, 1)))
+        return disdiff.energy(probe, torch.cat(maps, dim=1).mean(dim=(0, 1)), method("disdiff")[1])
 
     with_it, without = (energy(protect("disdiff", task(), steps=20, erasure_weight=w)) for w in (10, 0))
-    assert with_it < min(energy(task().clean), without)
+    assert 0.01 < with_it < min(energy(task().clean), without)
 
 
 def test_disdiffs_coupled_images_get_the_same_gradient_in_micro_batches(task, protect):

@@ -94,7 +94,7 @@ def test_a_non_finite_attack_fails(task, objective):
 
 @pytest.mark.parametrize("spoil", [lambda x: x * torch.nan, lambda x: x * 255, lambda x: x[:1]])
 def test_a_malformed_result_is_refused(task, spoil):
-    with pytest.raises(BrokenRun, match="the method returned"):
+    with pytest.raises(BrokenRun, match="it returned"):
         run(lambda task, settings: spoil(task.clean), task(), Protection())
 
 

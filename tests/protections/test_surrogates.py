@@ -11,7 +11,7 @@ from torchvision.transforms.functional import gaussian_blur
 
 from cloakbench.diffusion.model import Model
 from cloakbench.diffusion.pixels import LEVEL
-from cloakbench.protections import advdm, ascent, metacloak, simac, surrogate
+from cloakbench.protections import advdm, ascent, metacloak, simac, surrogate, timesteps
 from cloakbench.protections.ascent import ascend, gradient
 from cloakbench.protections.transform import blur_and_flip
 
@@ -66,14 +66,13 @@ def test_fsgm_without_training_is_advdm_from_the_clean_image_under_the_instance_
 
 
 def test_aspl_looks_ahead_on_the_support_images_and_keeps_only_what_it_learns_from_x(task, protect, calls, model):
-    x = protect("aspl", task(), rounds=2, steps=2, train={"steps": 3})
-    assert outline(calls) == " ".join(["train3 step step train3"] * 2)
-    for ahead, step, _, kept in (calls[:4], calls[4:]):
+    protect("aspl", task(), rounds=2, steps=2, train={"steps": 3})
+    assert outline(calls) == "train3 step step train3 train3 step step"
+    for ahead, step in (calls[:2], calls[4:6]):
         assert close(ahead.images, model.encode(task().support).mean)
         assert torch.equal(step.before, ahead.after)
-        assert torch.equal(kept.before, ahead.before)
+    assert torch.equal(calls[3].before, calls[0].before)
     assert close(calls[3].images, model.encode(calls[5].x).mean)
-    assert close(calls[7].images, model.encode(x).mean)
     assert torch.equal(calls[4].before, calls[3].after)
     assert not torch.equal(calls[4].before, calls[0].before)
 
@@ -85,7 +84,7 @@ def test_every_training_run_has_a_new_optimizer(task, protect, name):
         lambda optimizer, *_: counters.append(int(max(state["step"] for state in optimizer.state.values())))
     ):
         protect(name, task(), rounds=2, steps=1, train={"steps": 3})
-    assert counters == [1, 2, 3] * 4
+    assert counters == [1, 2, 3] * 3
 
 
 @pytest.mark.parametrize(("restart", "second"), [(True, [[0, 4], [1, 5], [2, 6]]), (False, [[3, 7], [0, 4], [1, 5]])])
@@ -108,27 +107,28 @@ def test_simac_attacks_each_image_at_its_own_timesteps_and_trains_at_all(task, p
         return noised
 
     monkeypatch.setattr(Model, "add_noise", spy)
-    monkeypatch.setattr(simac, "search", lambda task, row, settings: [10 * row + 1, 10 * row + 2])
+    monkeypatch.setattr(timesteps, "search", lambda task, row, *_: [10 * row + 1, 10 * row + 2])
     protect("simac", task(), steps=8)
     assert set(used["attack"]) == {("0", 1), ("0", 2), ("1", 11), ("1", 12)}
     assert max(t for _, t in used["attack/surrogate training"]) > 100
 
 
-def test_the_search_keeps_the_timesteps_with_large_gradients(task, method, model, calls):
-    stub = replace(model)
+def test_the_search_keeps_the_timesteps_with_large_gradients(task, method, model, monkeypatch):
+    stub, scratch, step = replace(model), [], timesteps.step_along
+    monkeypatch.setattr(timesteps, "step_along", lambda *given: scratch.append(step(*given)) or scratch[-1])
     object.__setattr__(stub, "error", lambda noised, text: noised.z * (1000 - noised.t.view(-1, 1, 1, 1)) / 1000)
     _, settings = method("simac", search={"iterations": 50, "window": 40})
     fresh = task(model=stub, budget=4)
-    kept = simac.search(fresh, 1, settings)
+    kept = timesteps.search(fresh, 1, settings.search, settings.step_levels)
     assert 0 < len(kept) <= 100
     assert sum(kept) / len(kept) < 200
     assert torch.equal(fresh.clean, task().clean)
-    assert (calls[-1].x - fresh.clean[1]).abs().max() == pytest.approx(2 * LEVEL, rel=1e-3)
+    assert (scratch[-1] - fresh.clean[1]).abs().max() == pytest.approx(2 * LEVEL, rel=1e-3)
 
 
 def test_a_search_that_reaches_its_cap_returns_what_is_left(task, method):
     _, settings = method("simac", search={"iterations": 1, "window": 40})
-    assert len(simac.search(task(), 0, settings)) == 960
+    assert len(timesteps.search(task(), 0, settings.search, 1)) == 960
 
 
 def test_simac_without_its_search_is_aspl_unless_the_feature_loss_counts(task, protect):
@@ -152,8 +152,8 @@ def test_the_feature_loss_grows_with_the_distance_from_the_clean_image(task, met
 
 def test_metacloak_starts_every_visit_from_its_snapshot(task, protect, calls, model, weights_of):
     protect("metacloak", fresh := task(), pool_steps=4, snapshot_every=2, passes=2, rounds=2, steps=1)
-    assert outline(calls) == " ".join(["train3", *["step train2 step train2"] * 6])
-    pool, starts = calls[0], [call.before for call in calls[1::4]]
+    assert outline(calls) == " ".join(["train3", *["step train2 step"] * 6])
+    pool, starts = calls[0], [call.before for call in calls[1::3]]
     assert sorted(file.name for file in fresh.scratch.snapshots.folder.glob("snapshot*")) == [
         f"snapshot {n}" for n in (0, 1, 3)
     ]
@@ -167,9 +167,9 @@ def test_metacloak_starts_every_visit_from_its_snapshot(task, protect, calls, mo
 def test_metacloak_transforms_in_attack_steps_only(task, protect, calls, model, monkeypatch):
     drawn, original = [], metacloak.random_blur_and_flip
     monkeypatch.setattr(metacloak, "random_blur_and_flip", lambda *given: drawn.append(original(*given)) or drawn[-1])
-    x = protect("metacloak", task(), pool_steps=0)
-    assert len({tau(x).sum().item() + tau(x)[0, 0, 0, 0].item() for tau in drawn}) == len(drawn) == 3
-    assert any(close(calls[-1].images, model.encode(x[order]).mean) for order in ([0, 1], [1, 0]))
+    x = protect("metacloak", task(), pool_steps=0, rounds=2)
+    assert len({tau(x).sum().item() + tau(x)[0, 0, 0, 0].item() for tau in drawn}) == len(drawn) == 6
+    assert any(close(calls[4].images, model.encode(calls[5].x[order]).mean) for order in ([0, 1], [1, 0]))
 
 
 @pytest.mark.parametrize("sigma", [0.1, 2.0])
@@ -187,7 +187,7 @@ def test_the_transform_is_torchvisions_blur_and_a_flip_mirrors_the_gradient(task
 
 def test_the_studys_metacloak_blends_images_and_weights(task, protect, calls):
     protect("metacloak", task(), pool_steps=0, rounds=2, steps=1, blend=0.3)
-    _, first, trained, second, _ = calls
+    _, first, trained, second = calls
     assert (second.x - first.x).abs().max() == pytest.approx(0.7 * LEVEL, rel=1e-3)
     torch.testing.assert_close(second.before, 0.3 * trained.before + 0.7 * trained.after)
 

@@ -47,7 +47,7 @@ def test_the_clean_control_is_purified_too_with_the_same_noise(against):
     assert first.std() > 2
     assert (first == second).mean() > 0.9  # all but where they are clipped
     assert clean.images["generated"] != run.plain.clean(run.subject).images["generated"]
-    assert not run.trainer.untuned(run.subject).fresh == run.plain.untuned(run.subject).fresh
+    assert [trainer.untuned(run.subject).fresh for trainer in (run.trainer, run.plain)] == [True, False]
 
 
 def test_images_that_were_found_clean(against):
@@ -139,8 +139,8 @@ def test_the_estimate_counts_each_adversary_and_each_protection_once(stages):
 
 
 def test_fsgm_trains_once_for_all_selected_budgets_and_gives_the_same_images(stages):
-    together, alone = stages("--method fsgm --budget 4,8"), stages("--method fsgm --budget 8", store="other")
-    first, second = together.protect("fsgm", 4), together.protect("fsgm", 8)
+    together, alone = stages("--method fsgm --budget 1,8"), stages("--method fsgm --budget 8", store="other")
+    first, second = together.protect("fsgm", 1), together.protect("fsgm", 8)
     assert (first.fresh, second.fresh) == (True, False)
     assert second.images == alone.protect("fsgm", 8).images != first.images
 

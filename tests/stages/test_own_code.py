@@ -170,7 +170,7 @@ def test_a_notebook_gets_a_runs_numbers_and_never_a_stale_result(stages, quick_c
         return ascend(task, lambda x, draws: sign * x.sum(dim=(1, 2, 3)), task.clean, settings)
 
     for sign in (1, -1):
-        change = bench.protect(subject, mine, 8, step_levels=3.0).astype(int) - bench.images(subject)
+        change = bench.protect(subject, mine, 8, steps=1, step_levels=3.0).astype(int) - bench.images(subject)
         assert np.median(change) == 3 * sign
     with pytest.raises(InputError, match="Give uint8 images"):
         bench.score(subject, torch.zeros(4, 3, 64, 64))

@@ -6,12 +6,13 @@ import pytest
 
 from cloakbench.analysis.regression import compare, summarize
 from cloakbench.catalog import METHODS, Cell
-from cloakbench.protections import ascent, losses, metacloak, mist, simac
+from cloakbench.config.load import load_preset
+from cloakbench.protections import ascent, losses, metacloak, mist, timesteps
 from cloakbench.store.baseline import Baseline
 
 pytestmark = pytest.mark.long
 
-EIGHT = sorted(METHODS.keys() - {"noise"})
+EIGHT = sorted(set(load_preset("pocket").methods) - {"noise"})
 TRAINING = ["aspl", "fsgm", "metacloak", "simac"]
 
 
@@ -57,7 +58,7 @@ FAULTS = {
     "surrogate not trained": (TRAINING, around(lambda t, s: (t, changed(s, train=changed(s.train, lr=0, text_lr=0))))),
     "denoising term dropped": (["mist"], swap(mist, "denoising_loss", nothing)),
     "texture term dropped": (["mist"], swap(mist, "texture_loss", nothing)),
-    "search dropped": (["simac"], swap(simac, "search", lambda _: lambda *given: range(1000))),
+    "search dropped": (["simac"], swap(timesteps, "search", lambda _: lambda *given: range(1000))),
     "transform dropped": (["metacloak"], swap(metacloak, "random_blur_and_flip", lambda _: lambda *given: lambda x: x)),
 }
 

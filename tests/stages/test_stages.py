@@ -53,7 +53,7 @@ def test_attack_and_victim_share_no_draws_and_every_method_meets_the_same_victim
     assert run.worker.model  # building networks draws from the global generator
     attacks = {seed for method in METHODS for seed in seeds_used(run.protect, method, 8)}
     with_class_images = seeds_used(run.trainer.clean, run.subject)
-    victims = [seeds_used(run.trainer.personalize, run.subject, run.protect(method, 8)) for method in METHODS]
+    victims = [seeds_used(run.misuse, run.protect(method, 8)) for method in METHODS]
     assert attacks.isdisjoint(with_class_images)
     assert all(victim == victims[0] for victim in victims)
     assert set(victims[0]) < set(with_class_images)

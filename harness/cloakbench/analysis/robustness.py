@@ -118,7 +118,7 @@ class Robustness:
             held_out = np.take_along_axis(halves[..., ::-1], best[None], axis=0)[0]
             values[method] = pd.Series(held_out.mean(axis=1), [record.subject for record in records[0]])
             chosen[method] = Counter(self.tried[index] for index in best.ravel())
-        return pd.DataFrame(values), chosen
+        return pd.DataFrame(values, self.standings.cohort.subjects), chosen
 
 
 def robustness(board: Leaderboard) -> list[Robustness]:

@@ -25,9 +25,13 @@ Compile = Literal["off", "default", "reduce-overhead"]  # torch.compile's mode; 
 
 def levels(value: object) -> int:
     text = str(value).replace(" ", "").removesuffix("/255")
-    if not (text.isdecimal() and int(text) <= 255):
-        raise ValueError("a budget is a whole number of 8-bit levels from 0 to 255, such as 8 for 8/255")
-    return int(text)
+    if whole := re.fullmatch(r"([0-9]+)(\.0+)?", text):
+        if int(whole[1]) <= 255 and not (whole[2] and int(whole[1]) == 1):  # 1.0 could be the whole range
+            return int(whole[1])
+    elif re.fullmatch(r"0?\.[0-9]+", text):
+        readings = f"{255 * float(text):.4g} levels on a scale of [0, 1], or {127.5 * float(text):.4g} on [-1, 1]"
+        raise ValueError(f"that is ambiguous: {readings}. Give a whole number of 8-bit levels, such as 8 for 8/255")
+    raise ValueError("a budget is a whole number of 8-bit levels from 0 to 255, such as 8 for 8/255")
 
 
 def _shard(value: object) -> object:

@@ -6,12 +6,13 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel
 
-from cloakbench.data.folders import entries, files_under, is_image, name_of, stem_of
+from cloakbench.data.folders import entries, files_under, is_image, name_of, stem_of, subject_folders
 from cloakbench.data.images import Pixels, fitted, largest_change, read_image
 from cloakbench.errors import InputError, attempt_all
 
-# Between 8 × 8 thumbnails, in levels. A perturbation averages out there; another crop or picture does not.
-MOST_UNLIKE = 12
+# Between 8 × 8 thumbnails, where a perturbation averages out and another crop or picture does not.
+NEAR_LEVELS = 8
+LEAST_CORRELATION, LEAST_IF_CROPPED = 0.7, 0.9  # a file that comes cropped may be cropped a little differently
 
 
 class Change(BaseModel, frozen=True):
@@ -25,11 +26,11 @@ class Change(BaseModel, frozen=True):
 def subject_folder(root: Path, dataset: str, subject: str, *, alone: bool) -> Path:
     """`root` may be the `--out` of `cloakbench protect` or `export`, and may have a folder for each dataset."""
     folder = root
-    for name in ("protected", dataset, subject):
-        inside = {name_of(path): path for path in entries(folder) if path.is_dir()}
-        folder = inside.get(name, folder)
-    if subject in inside or alone:
-        return folder
+    for name in ("protected", dataset):
+        folder = next((path for path in entries(folder) if path.is_dir() and name_of(path) == name), folder)
+    found = {name_of(path): path for path in subject_folders(folder)}
+    if subject in found or (alone and len(found) == 1):
+        return found.get(subject) or found.popitem()[1]
     raise InputError(
         f"{folder} has no folder for the subject {subject} of {dataset}. Add it, or use --dataset and --subjects."
     )
@@ -74,15 +75,19 @@ def _read(file: Path, original: Pixels, source: Path) -> tuple[Pixels, Change]:
             f"Keep that size, or protect the {size}×{size} crops that `cloakbench export` writes."
         )
     pixels, side = fitted(image, size), min(image.size)
-    if np.abs(_thumbnail(pixels) - _thumbnail(original)).mean() > MOST_UNLIKE + 0.2 * _rms(pixels, original):
+    if not _is_alike(pixels, original, LEAST_CORRELATION if image.size == whole.size else LEAST_IF_CROPPED):
         raise InputError(f"{file} is not the picture {source}, or is cropped or turned differently. Replace it.")
     given, clean = (fitted(image, side), fitted(whole, side)) if image.size == whole.size else (pixels, original)
     largest = max(largest_change(given, clean), largest_change(pixels, original))
     return pixels, Change(largest=largest, side=side, kept=_rms(pixels, original) / (_rms(given, clean) or 1))
 
 
-def _thumbnail(pixels: Pixels) -> np.ndarray:
-    return np.asarray(Image.fromarray(pixels).resize((8, 8), Image.Resampling.BOX), dtype=np.float32)
+def _is_alike(one: Pixels, other: Pixels, correlation: float) -> bool:
+    a, b = (np.asarray(Image.fromarray(p).resize((8, 8), Image.Resampling.BOX), dtype=float) for p in (one, other))
+    if np.abs(a - b).mean() <= NEAR_LEVELS:
+        return True
+    a, b = (values - values.mean(axis=(0, 1)) for values in (a, b))
+    return bool((a * b).sum() > correlation * np.linalg.norm(a) * np.linalg.norm(b))
 
 
 def _rms(a: Pixels, b: Pixels) -> float:

@@ -19,6 +19,7 @@ from cloakbench.api import (
     Draws,
     NonNegative,
     Objective,
+    Positive,
     Search,
     Task,
     Timesteps,
@@ -37,6 +38,7 @@ from cloakbench.api import (
 class Settings(Alternating):
     search: Search
     erasure_weight: NonNegative
+    attention_scale: Positive  # before the softmax over the words
     step_schedule: StrictBool
 
     def work(self, timesteps: int) -> Work:
@@ -48,11 +50,11 @@ def h(t: Tensor, timesteps: int) -> Tensor:
     return (1 + torch.cos(math.pi * t / (timesteps - 1))) / 2
 
 
-def energy(task: Task, attention: Tensor) -> Tensor:
+def energy(task: Task, attention: Tensor, settings: Settings) -> Tensor:
     """e, from the mean attention of all images: places × tokens."""
     prompt = task.prompts.instance_prompt
     words, identifier = (token_positions(task.model, prompt, part) for part in (prompt, task.identifier))
-    P = (100 * attention[:, words]).softmax(dim=-1)
+    P = (settings.attention_scale * attention[:, words]).softmax(dim=-1)
     return P[:, identifier.start - words.start : identifier.stop - words.start].square().sum() / P.square().sum()
 
 
@@ -73,7 +75,7 @@ def objective(task: Task, settings: Settings, timesteps: Timesteps | None = None
 
     def erasing(x: Tensor, draws: Draws) -> Tensor:
         D, attention = predict(x, draws)
-        e = energy(task, attention if whole is None else whole + attention - attention.detach())
+        e = energy(task, attention if whole is None else whole + attention - attention.detach(), settings)
         return D + settings.erasure_weight * (1 - e).square() * len(task.clean) / len(x)  # D counts as their mean
 
     return erasing

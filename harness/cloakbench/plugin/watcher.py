@@ -1,9 +1,11 @@
 """Waits on the controller for the selection to be known, and starts a run only if it holds cells."""
 
+import re
 import shutil
 import signal
 import uuid
 from collections.abc import Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -11,9 +13,11 @@ import pytest
 
 from cloakbench.catalog import Cell
 from cloakbench.config.options import Options
+from cloakbench.config.schema import Settings
 from cloakbench.errors import DISK_FULL, InputError, is_disk_full
 from cloakbench.plugin.state import RUN_FOLDER, SETTINGS
 from cloakbench.plugin.workers import (
+    asks_for_cells,
     count_free_gpus,
     exit_quickly,
     limit_workers,
@@ -43,12 +47,15 @@ class Watcher:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
-        if not (self.config.option.collectonly or session.testsfailed):
+        is_distributed = self.config.pluginmanager.has_plugin("dsession")
+        if not (self.config.option.collectonly or session.testsfailed or is_distributed):
             self._start([item.nodeid for item in session.items])
         return True if self.options.estimate and self.started else None
 
     def _start(self, nodeids: Sequence[str]) -> None:
         selected = self.settings.cells_among(nodeids)
+        if not nodeids and self.config.option.keyword and asks_for_cells(self.config):
+            raise pytest.UsageError(_nothing_selected(self.config.option.keyword, self.settings))
         if self.started or not selected:
             return
         self.started = True
@@ -122,3 +129,19 @@ class Watcher:
         if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             signal.signal(signal.SIGTERM, stop)
             self.config.add_cleanup(restore)
+
+
+def _nothing_selected(expression: str, settings: Settings) -> str:
+    example = settings.cells[0].id
+    problem = f"-k {expression!r} selects no cell. It looks in ids such as {example}; join words with `and` or `or`."
+    options = {"--method": settings.method, "--adversary": [*settings.adversary, *settings.adversary_groups]}
+    parts = {part for cell in settings.cells for part in cell.id.split("-")}
+    for word in sorted(set(re.findall(r"\w+", expression.lower())) - {"and", "or", "not"}):
+        if any(word in part for part in parts):
+            continue
+        for option, names in options.items():
+            if word in names:
+                return f"{problem} {word} is not in this run: use {option} {word}."
+        for nearest in get_close_matches(word, parts, n=1):
+            return f"{problem} Did you mean {nearest!r}?"
+    return problem

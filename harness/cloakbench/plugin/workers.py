@@ -35,7 +35,7 @@ def worker_count(config: pytest.Config) -> int:
 def limit_workers(config: pytest.Config, settings: Settings) -> str | None:
     """Before they start: no more than can compute at once. Returns what to tell the user."""
     asked = worker_count(config)
-    if asked == 1 or config.option.collectonly or not any(map(_holds_cells, config.args)):
+    if asked == 1 or config.option.collectonly or not asks_for_cells(config):
         return None
     if settings.device == "cpu":
         room, reason = max(1, cores() // (settings.threads or 1)), "more would only take turns on the cores"
@@ -47,9 +47,10 @@ def limit_workers(config: pytest.Config, settings: Settings) -> str | None:
     return f"using {room} of {asked} workers, as {reason}"
 
 
-def _holds_cells(argument: str) -> bool:
-    path = Path(argument.partition("::")[0])
-    return path.name == CELL_FILE or (path / CELL_FILE).is_file()
+def asks_for_cells(config: pytest.Config) -> bool:
+    """As far as the command line tells, before anything is collected."""
+    paths = (Path(argument.partition("::")[0]) for argument in config.args)
+    return any(path.name == CELL_FILE or (path / CELL_FILE).is_file() for path in paths)
 
 
 def _free_accelerators(device: str) -> int:

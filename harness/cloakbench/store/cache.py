@@ -46,7 +46,8 @@ class Cache:
         """
         if entry := self.stored(stage, code, inputs):
             return entry
-        with self.lock(lock or key_of(stage, code, inputs)):
+        # A singleton, so that its holder can take it again.
+        with FileLock(self.root / "locks" / (lock or key_of(stage, code, inputs)), is_singleton=True):
             if entry := self.stored(stage, code, inputs):
                 return entry
             entry = compute()
@@ -79,7 +80,7 @@ class Cache:
         shutil.rmtree(folder, ignore_errors=True)
 
     def lock(self, key: str) -> FileLock:
-        return FileLock(self.root / "locks" / key, is_singleton=True)  # so that its holder can take it again
+        return FileLock(self.root / "locks" / key)
 
     def put(self, images: Pixels) -> str:
         """Store images as PNGs, and return their digest."""

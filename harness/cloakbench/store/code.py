@@ -75,7 +75,7 @@ def own_metric_code() -> str:
 
 @cache
 def data_code() -> str:
-    return _fingerprint(_files("data/*.py"), ("pillow",))
+    return _fingerprint(_files("data/*.py"), ("pillow", "pillow-heif"))
 
 
 @cache
@@ -122,7 +122,7 @@ def cell_code(method: str, purifies: bool = False) -> str:
 
 @cache
 def versions() -> dict[str, str]:
-    names = {"cloakbench", *MODEL_LIBRARIES, *METRIC_LIBRARIES}
+    names = {"cloakbench", "pillow-heif", *MODEL_LIBRARIES, *METRIC_LIBRARIES}
     return {name: version(name) for name in sorted(names)}
 
 
