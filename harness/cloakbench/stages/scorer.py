@@ -87,7 +87,8 @@ class Scorer:
 
     def _arguments(self, metric: str, subject: Subject) -> dict[str, Any]:
         available = dict(self.settings) | self.settings.dataset[subject.dataset].prompts
-        available["device"] = self.worker.plan.model["device"]
+        # The metrics' networks would take 2 GB from training.
+        available["device"] = "cpu" if self.settings.low_memory else self.worker.plan.model["device"]
         return {name: available[name] for name in METRICS[metric].settings}
 
     def _compute(self, metric: str, images: str, half: int | None, against: str, subject: Subject) -> Entry:
