@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: baseline bench regression speed test test-long lint
+.PHONY: baseline bench regression speed test test-long test-manual lint
 
 # Every method on one dataset and budget. Add options with ARGS="...".
 bench: .venv/installed
@@ -21,10 +21,13 @@ baseline: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest tests -m "not long" -n 2 --dist worksteal $(ARGS)
 
+test-manual: .venv/installed
+	$(BIN)/pytest tests/manual --durations=5 $(ARGS)
+
 test-long: .venv/installed
 	$(BIN)/pytest tests -m long $(ARGS)
 
-# Beside the original recipes. Pieces: ARGS="-k 'aspl and 256px'", "-k adversary", "-k scoring".
+# Beside the original recipes. Pieces: ARGS="-k test_protections", test_adversary, test_scoring, test_beyond.
 speed: .venv/installed
 	$(BIN)/pytest tests/speed --benchmark-quiet $(ARGS)
 

@@ -18,7 +18,7 @@ TO_PYTEST = "Other options go to pytest: -k mist selects cells, -n 4 uses four w
 
 
 def main(argv: list[str] | None = None) -> int:
-    parser = _parser()
+    parser = make_parser()
     args, others = parser.parse_known_args(argv)
     if others and args.command not in ("run", "submit"):
         parser.error(f"unrecognized arguments: {' '.join(others)}")
@@ -31,7 +31,7 @@ def main(argv: list[str] | None = None) -> int:
         return 130
 
 
-def _parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("cloakbench", description="Benchmark protections against diffusion fine-tuning.")
     commands = parser.add_subparsers(dest="command", required=True)
 
