@@ -34,6 +34,18 @@ def local_sources(file: Path) -> dict[Path, bytes]:
     return found
 
 
+def shadowed(sources: dict[Path, bytes], folder: Path) -> str | None:
+    """A module that the sources import and that `folder` has, but that Python would take from elsewhere."""
+    for node in (node for source in sources.values() for node in ast.walk(ast.parse(source))):
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        names += [node.module] if isinstance(node, ast.ImportFrom) and node.module and not node.level else []
+        for name in (name.partition(".")[0] for name in names):
+            own, taken = (next(_files([name], within), None) for within in ([str(folder)], None))
+            if own and own != taken:
+                return name
+    return None
+
+
 def _imported(node: ast.AST, file: Path) -> Iterator[Path]:
     if isinstance(node, ast.Import):
         for alias in node.names:
@@ -61,9 +73,9 @@ def _is_local(file: Path) -> bool:
     return file.suffix == ".py" and not any(map(file.is_relative_to, INSTALLED))
 
 
-def digest_of_sources(sources: dict[Path, bytes], data: list[Path], more: str = "") -> str:
+def digest_of_sources(sources: dict[Path, bytes], data: list[Path]) -> str:
     """Wherever the files lie."""
-    parts = [*map(syntax_digest, sources.values()), more]
+    parts = sorted(map(syntax_digest, sources.values()))
     for file in data:
         with file.open("rb") as stream:
             parts.append(hashlib.file_digest(stream, "sha256").hexdigest())

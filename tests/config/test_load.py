@@ -171,3 +171,14 @@ def test_a_fractional_budget_is_ambiguous(settings_from, typed, readings):
     with pytest.raises(InputError, match=f"ambiguous: {readings}.*whole number of 8-bit levels"):
         settings_from(f"--budget {typed}")
     assert settings_from("--budget '8.0, 16 / 255'").budgets == [8, 16]
+
+
+def test_one_bad_value_is_one_line(settings_from):
+    with pytest.raises(InputError, match=r"^Setting train\.lr = 'fast': [^\n]*$"):
+        settings_from("--set train.lr=fast")
+
+
+def test_a_windows_path_in_double_quotes_is_explained(settings_from, tmp_path):
+    (tmp_path / "a.toml").write_text(r'dataset.faces.folder = "C:\Users\anna"')
+    with pytest.raises(InputError, match="single quotes"):
+        settings_from(f"--config={tmp_path}/a.toml")

@@ -1,6 +1,6 @@
 """`make test-manual`: the manual's commands, as written, each page in an empty folder outside the checkout.
 
-A block's first line says what it is: `sh` and `python` are run, `file=NAME` is saved, and `needs=...` cannot be run here.
+Blocks of `sh` and `python` are run. One marked `file=NAME` is saved, and one marked `needs=...` cannot be run here.
 """
 
 import os

@@ -7,6 +7,7 @@ from scipy import stats
 
 from cloakbench.analysis.results import Results
 from cloakbench.report.write import Report
+from cloakbench.store.code import cell_code
 
 
 @pytest.fixture
@@ -15,7 +16,8 @@ def under(records, pocket):
 
     def make(adversary, method, *halves):
         halves = [tuple(np.broadcast_to(pair, 2).tolist()) for pair in halves]
-        made = records(method, *np.mean(halves, axis=1), adversary_settings=pocket.recipe(adversary))
+        code = cell_code(method, bool(pocket.adversary[adversary].purifier))
+        made = records(method, *np.mean(halves, axis=1), adversary_settings=pocket.recipe(adversary), code=code)
         changes = (
             {"cell": replace(made[0].cell, adversary=adversary), "halves": {"dino_sim": pair}} for pair in halves
         )

@@ -180,9 +180,52 @@ def test_development_subjects_are_never_reported_ones(stages):
     reported, dev = stages("--subjects 3"), stages("--split dev --set dev_from=3")
     assert [subject.name for subject in dev.subjects] == ["person03", "person04"]
     assert stages("--split dev").subject.name == "person50"
-    assert reported.worker.plan.datasets["faces"].cohort.split != dev.worker.plan.datasets["faces"].cohort.split
     dev.controls.measure(dev.subjects[:1], wait=True)
+    reported.controls.measure(reported.subjects[2:], wait=True)
+    with pytest.raises(InputError, match="person02 of faces was reported"):
+        stages("--split dev --set dev_from=2 --seed 1")
     with pytest.raises(InputError, match="person03 of faces was used for development"):
         stages("--subjects 4")
     with pytest.raises(InputError, match="come after the first 100"):
         stages("--split dev --set dev_from=100")
+
+
+def test_a_module_that_the_file_puts_on_the_path_is_watched(enrolled, tmp_path):
+    (tmp_path / "lib").mkdir()
+    source = f"import sys\nsys.path.insert(0, '{tmp_path}/lib')\nfrom amount import LEVELS\n"
+    results = []
+    for levels in ("1", "1 + 1"):
+        (tmp_path / "lib/amount.py").write_text(f"LEVELS = {levels}")
+        results.append(
+            enrolled(source + method("return project(task, task.clean + LEVELS * LEVEL)")).protect("mine", 8)
+        )
+    assert results[0].images != results[1].images
+    assert not enrolled().protect("mine", 8).fresh
+
+
+def test_two_files_cannot_have_helpers_of_one_name(settings_from, tmp_path):
+    for name in ("one", "two"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "helper.py").write_text(f"NAME = {name!r}")
+        (tmp_path / name / "mine.py").write_text(f"{HEAD}import helper\n{method('pass', name)}")
+    with pytest.raises(InputError, match=r"two/mine\.py imports helper, but another module"):
+        settings_from(f"--method-file={tmp_path}/one/mine.py --method-file={tmp_path}/two/mine.py")
+
+
+def test_its_own_defaults_win_over_the_presets_and_no_setting_hides_a_file(settings_from, tmp_path):
+    (tmp_path / "target.png").touch()
+    source = """
+class Settings(WithSurrogate):
+    target: str = "none"
+
+@protection(steps=1, step_levels=1.0, precision="bf16", train={"lr": 0.25})
+def mine(task, settings: Settings): pass
+"""
+    (file := tmp_path / "mine.py").write_text(HEAD + source)
+    table = settings_from(f"--method-file={file}").method["mine"]
+    assert (table["precision"], table["train"]["lr"], table["train"]["class_images"]) == ("bf16", 0.25, 32)
+    for target in ("target.png", tmp_path / "target.png"):
+        with pytest.raises(InputError, match=r"method\.mine\.target names a file"):
+            settings_from(f"--method-file={file} --set method.mine.target={target}")
+    file.write_text(HEAD + source.replace("steps=1", "files=['target.png'], steps=1"))
+    assert settings_from(f"--method-file={file} --set method.mine.target=target.png")

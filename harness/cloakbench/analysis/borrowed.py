@@ -1,11 +1,13 @@
 """`--records`: another lab's cells, in place of those that were not run here."""
 
 import re
+from collections import Counter, defaultdict
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from cloakbench.analysis.view import View
-from cloakbench.catalog import CONTROLS
+from cloakbench.catalog import CONTROLS, Cell
 from cloakbench.config.names import NAME
 from cloakbench.config.tables import differences, flatten
 from cloakbench.errors import InputError
@@ -46,10 +48,13 @@ def require_shown(borrowed: list[Record], view: View, datasets: list[str]) -> li
     return lines
 
 
-def standing_in(own: list[Record], borrowed: list[Record], view: View) -> list[Record]:
-    """A cell comes whole from one place: from here if it was run here, or else from the lab that ran it last."""
-    sources = {record.cell: record.source for record in filter(view.shows, [*borrowed, *own])}
-    return [record for record in borrowed if sources.get(record.cell) == record.source] + own
+def standing_in(own: list[Record], borrowed: list[Record], view: View, selected: Collection[Cell] = ()) -> list[Record]:
+    """A cell comes whole from one place: from here if this run has it, or else from where it has the most scores."""
+    counts: dict[Cell, Counter[str | None]] = defaultdict(Counter)
+    for record in filter(view.shows, [*own, *borrowed] if borrowed else ()):
+        counts[record.cell][record.source] += len(record.scores.keys() & view.metrics)
+    sources = {cell: None if cell in selected else max(count, key=count.__getitem__) for cell, count in counts.items()}
+    return [record for record in [*borrowed, *own] if sources.get(record.cell) == record.source]
 
 
 def _apart(theirs: dict[str, Any], ours: dict[str, Any]) -> list[str]:

@@ -9,12 +9,12 @@ from typing import Any
 import pandas as pd
 
 from cloakbench.analysis import labels
+from cloakbench.analysis.edits import comparable, current_code
 from cloakbench.analysis.view import View
 from cloakbench.catalog import CONTROLS, METRICS, PLAIN, Cell
 from cloakbench.config.methods import OUTSIDE, base_of
-from cloakbench.config.own_files import TABLES
 from cloakbench.store.code import cell_code
-from cloakbench.store.records import Cohort, OwnCode, Record
+from cloakbench.store.records import Cohort, Record
 
 COLUMNS = ["preset", "dataset", "method", "budget", "adversary", "subject", "metric", "value"]
 
@@ -28,6 +28,7 @@ class Row:
     settings: dict[str, Any]  # the method's
     records: list[Record]
     metrics: list[str]  # those that the report shows for its dataset
+    codes: dict[str, str | None]  # today's, of the users' code on its leaderboard
 
     @property
     def title(self) -> str:
@@ -83,7 +84,7 @@ class Row:
             return "failed" if self.failures else "unfinished"
         first = self.records[0]
         today = cell_code(base_of(self.cell.method, self.settings), bool(first.adversary_settings.get("purifier")))
-        edited = any(map(_is_edited, (part for record in self.records for part in record.own.values())))
+        edited = any(part.code != self.codes[key] for record in self.records for key, part in record.own.items())
         kept = any(name in self.metrics for record in self.records for name in record.older_scores)
         return "older code" if first.code and (kept or edited or first.code != today) else ""
 
@@ -103,12 +104,6 @@ class Row:
         return self.cell.method not in CONTROLS or METRICS[metric].kind == "generation"
 
 
-def _is_edited(part: OwnCode) -> bool:
-    """As far as can be known: its file has to be loaded."""
-    entry = TABLES.get(part.kind, METRICS).get(part.name)
-    return bool(entry and entry.own and entry.own.code and entry.own.code != part.code)
-
-
 @dataclass(frozen=True)
 class Leaderboard:
     setup: dict[str, Any]
@@ -119,7 +114,9 @@ class Leaderboard:
     def of(cls, setup: dict[str, Any], records: list[Record], view: View, selected: Collection[Cell]) -> "Leaderboard":
         """Every cell that the view shows, and every selected one even without a record. `records` are oldest first."""
         newest: dict[Cell, dict[str, Record]] = {cell: {} for cell in selected}
-        for record in filter(view.shows, records):
+        shown = list(filter(view.shows, records))
+        codes = {key: current_code(part) for record in shown for key, part in record.own.items()}
+        for record in filter(None, (comparable(record, codes) for record in shown)):
             newest.setdefault(record.cell, {})[record.subject] = record
         newest = {
             Cell(name, cell.dataset, adversary=cell.adversary): {} for cell in selected for name in CONTROLS
@@ -131,6 +128,7 @@ class Leaderboard:
                 view.methods[cell.method],
                 [record for _, record in sorted(newest[cell].items())],
                 view.metrics_of(cell.dataset),
+                codes,
             )
             for cell in sorted(newest)
         ]

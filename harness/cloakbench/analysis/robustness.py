@@ -77,6 +77,10 @@ class Robustness:
         met = (self._met(method) for method, _ in self.rows if method not in CONTROLS)
         return max(met, key=len, default=[])
 
+    def status(self, method: str) -> str:
+        """Of the cells behind its worst case."""
+        return next((row.status for name in self.tried if (row := self.rows.get((method, name))) and row.status), "")
+
     def lacking(self, method: str) -> list[str]:
         return [name for name in self.tried if name not in self._met(method)]
 

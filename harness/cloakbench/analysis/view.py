@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cloakbench.catalog import CONTROLS, METRICS, PLAIN, Metric, Own
-from cloakbench.config.methods import OUTSIDE
+from cloakbench.config.methods import OUTSIDE, on_dataset
 from cloakbench.config.own_files import described
 from cloakbench.config.schema import Settings
 from cloakbench.data.drawn import DRAWN
@@ -28,8 +28,8 @@ class View:
         So is a method or an adversary that the settings do not define, such as one from a file that was not given.
         """
         others = {r.cell.dataset: r.cohort for r in records if _fits(r.cell.dataset, r.cohort, settings)}
-        methods = {record.cell.method: record.method_settings for record in records if _is_foreign(record)}
-        methods |= {name: settings.method.get(name, {}) for name in (*settings.method, *CONTROLS)}
+        recorded = [(record.cell.method, record.method_settings) for record in records if _is_foreign(record)]
+        methods = _latest([*recorded, *settings.method.items()])
         adversaries = {record.cell.adversary: record.adversary_settings for record in records}
         known = (name for name, entry in settings.adversary.items() if entry.victim or not entry.model)
         adversaries |= {name: settings.recipe(name) for name in known}
@@ -40,8 +40,7 @@ class View:
         """Each dataset, method and adversary as it was last run."""
         cohorts = {record.cell.dataset: record.cohort for record in records}
         current = [record for record in records if record.cohort == cohorts[record.cell.dataset]]
-        controls: dict[str, dict[str, Any]] = {name: {} for name in CONTROLS}
-        methods = controls | {record.cell.method: record.method_settings for record in current}
+        methods = _latest([(record.cell.method, record.method_settings) for record in current])
         adversaries = {record.cell.adversary: record.adversary_settings for record in current}
         _learn_metrics(current)
         named = {metric for record in current for metric in (*record.scores, *record.not_measured)}
@@ -51,10 +50,21 @@ class View:
         cell, cohort = record.cell, self.cohorts.get(record.cell.dataset)
         same_subjects = record.cohort is cohort or record.cohort == cohort
         same_adversary = record.adversary_settings == self.adversaries.get(cell.adversary)
-        return same_subjects and same_adversary and record.method_settings == self.methods.get(cell.method)
+        same_method = cell.method in self.methods and record.method_settings == on_dataset(
+            self.methods[cell.method], cell.dataset
+        )
+        return same_subjects and same_adversary and same_method
 
     def metrics_of(self, dataset: str) -> list[str]:
         return [name for name in self.metrics if self.cohorts[dataset].faces or not METRICS[name].faces_only]
+
+
+def _latest(tables: list[tuple[str, dict[str, Any]]]) -> dict[str, dict[str, Any]]:
+    """By method. Another program's images may have been scored on one dataset at a time."""
+    latest: dict[str, dict[str, Any]] = {name: {} for name in CONTROLS}
+    for name, table in tables:
+        latest[name] = {OUTSIDE: latest.get(name, {}).get(OUTSIDE, {}) | table[OUTSIDE]} if OUTSIDE in table else table
+    return latest
 
 
 def _is_foreign(record: Record) -> bool:
@@ -79,7 +89,9 @@ def _fits(dataset: str, cohort: Cohort, settings: Settings) -> bool:
         cohort.selection,
     ):
         return False
-    if cohort.split != settings.split or cohort.drawn != (cohort.family in DRAWN and not entry.folder):
+    if (cohort.dev_from, cohort.identifier) != (settings.skipped or None, entry.identifier):
+        return False
+    if cohort.drawn != (cohort.family in DRAWN and not entry.folder):
         return False
     return count == settings.subjects or (
         count < settings.subjects and not cohort.drawn and settings.allow_fewer_subjects

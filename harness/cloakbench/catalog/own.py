@@ -11,6 +11,7 @@ class Own:
     definition: Any  # None if it is known from records alone
     defaults: dict[str, Any] = field(default_factory=dict)
     file: Path | None = None  # the --method-file that enrolled it
+    data: list[Path] = field(default_factory=list)  # the files that it says it reads
     code: str | None = None  # a digest of that file and of the local modules that it imports
 
     @property

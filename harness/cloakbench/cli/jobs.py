@@ -1,11 +1,16 @@
-"""What `cloakbench submit` runs elsewhere. submitit pickles these."""
+"""What `cloakbench submit` runs elsewhere, pickled by submitit, and waiting for it."""
 
 import os
 import signal
 import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from submitit.core.utils import UncompletedJobError
 from submitit.helpers import Checkpointable
 
 from cloakbench.cli.report import write_report
@@ -14,6 +19,8 @@ from cloakbench.config.own_files import load_files
 from cloakbench.stages.plan import Plan
 from cloakbench.stages.start import board_of, borrowed_records
 from cloakbench.store.records import all_records
+
+POLL_SECONDS = 2
 
 
 @dataclass
@@ -60,3 +67,26 @@ class ReportJob:
 
 def _without_device(setup: dict[str, dict[str, object]]) -> object:
     return setup | {"model": setup["model"] | {"device": None}}
+
+
+def wait_for(count_running: Callable[[], int], total: int) -> None:
+    before = total
+    while before:
+        time.sleep(POLL_SECONDS)
+        if (running := count_running()) != before:
+            print(f"{total - running} of {total} shards have ended.", flush=True)
+        before = running
+
+
+def failures(jobs: list[Any]) -> int:
+    failed = [(number, job) for number, job in enumerate(jobs, 1) if status(job)]
+    for number, job in failed:
+        print(f"Shard {number} failed; see {job.paths.stdout}.")
+    return int(bool(failed))
+
+
+def status(job: Any) -> int:
+    with suppress(UncompletedJobError):
+        if job.paths.result_pickle.exists():
+            return int(job.result() != 0)
+    return 1

@@ -4,33 +4,23 @@ import os
 import shutil
 import signal
 import subprocess
-import time
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 import submitit
-from submitit.core.utils import FailedJobError, UncompletedJobError
 
 from cloakbench.catalog import Cell
-from cloakbench.cli.jobs import ReportJob, ShardJob
+from cloakbench.cli.jobs import ReportJob, ShardJob, failures, wait_for
 from cloakbench.cli.run import pytest_command
+from cloakbench.cli.slurm import on_slurm
 from cloakbench.config.load import load_settings
-from cloakbench.config.options import BASELINE_OPTIONS, Options, pair
+from cloakbench.config.options import BASELINE_OPTIONS, Options
 from cloakbench.config.schema import Settings
 from cloakbench.errors import InputError
 from cloakbench.stages.preflight import preflight, resolve_device
 from cloakbench.stages.start import baseline_files, borrowed_records, introduction, keep_manifests
 from cloakbench.store.files import make_store, require_writable
-
-SLURM_DEFAULTS = {"time": "720", "cpus-per-task": "4", "mem": "48G"}  # minutes; SD 2.1's weights pass through memory
-CPU_DEFAULTS = {"cpus-per-task": "1", "mem": None}
-ACCOUNT_OPTIONS = ("account", "partition", "qos", "reservation")  # the report job needs these too
-MOST_TIMEOUTS = 100
-POLL_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -75,7 +65,9 @@ def submit(options: Options, pytest_arguments: list[str], placement: Placement) 
     ]
     report = ReportJob(options, plan, Path.cwd())
     if placement.slurm:
-        return _on_slurm([replace(shard, on_slurm=True) for shard in shards], report, folder, placement)
+        return on_slurm(
+            [replace(shard, on_slurm=True) for shard in shards], report, folder, placement.sbatch, wait=placement.wait
+        )
     return _locally([replace(shard, gpu=gpus[k] if gpus else None) for k, shard in enumerate(shards)], report, folder)
 
 
@@ -121,84 +113,11 @@ def _locally(shards: list[ShardJob], report: ReportJob, folder: Path) -> int:
     jobs = [executor.submit(shard) for shard in shards]
     print(f"Running {len(jobs)} shards. Their logs are in {folder}.", flush=True)
     try:
-        _wait(lambda: sum(not job.done() for job in jobs), len(jobs))
+        wait_for(lambda: sum(not job.done() for job in jobs), len(jobs))
     except KeyboardInterrupt:
         print("Stopping the shards. Submit again to resume.")
         for job in jobs:
             job.cancel(check=False)
         report()
         raise
-    return max(_failures(jobs), report())
-
-
-def _on_slurm(shards: list[ShardJob], report: ReportJob, folder: Path, placement: Placement) -> int:
-    on_cpu = report.plan.device == "cpu"
-    given = {key.removeprefix("--"): value for key, value in (pair("--sbatch", text) for text in placement.sbatch)}
-    gpu = {} if on_cpu or any(key.startswith(("gres", "gpus")) for key in given) else {"gres": "gpu:1"}
-    sbatch: dict[str, Any] = SLURM_DEFAULTS | (CPU_DEFAULTS if on_cpu else {}) | gpu | given
-    if "mem-per-cpu" in given or "mem-per-gpu" in given:
-        sbatch.pop("mem")
-    if not sbatch["time"].isdecimal() or any("\n" in text for text in placement.sbatch):
-        raise InputError("Give each --sbatch option on one line, and time in minutes, as in --sbatch time=720.")
-    minutes, account = int(sbatch.pop("time")), {key: given[key] for key in ACCOUNT_OPTIONS if key in given}
-
-    def executor(name: str, minutes: int, extra: dict[str, Any]) -> Any:
-        slurm = submitit.SlurmExecutor(folder, max_num_timeout=MOST_TIMEOUTS)
-        extra = {key: value for key, value in extra.items() if value is not None}
-        slurm.update_parameters(job_name=name, time=minutes, stderr_to_stdout=True, additional_parameters=extra)
-        return slurm
-
-    jobs = []
-    try:
-        jobs = executor("cloakbench", minutes, sbatch | {"requeue": True}).submit_array(shards)
-        array = jobs[0].job_id.partition("_")[0]
-        last = executor("cloakbench-report", 30, account | {"dependency": f"afterany:{array}"}).submit(report)
-    except FailedJobError as error:
-        for job in jobs:
-            job.cancel(check=False)
-        raise InputError(
-            f"Slurm refused the job: {str(error).strip()}\nSet its options with --sbatch KEY=VALUE."
-        ) from None
-    print(f"Submitted {len(jobs)} shards as job {array}, and their report as job {last.job_id}. Logs: {folder}")
-    if not placement.wait:
-        return 0
-    print(f"Waiting. Ctrl-C leaves them running; `scancel {array}` stops the shards.", flush=True)
-    _wait(lambda: _queued(array), len(jobs))
-    while _queued(last.job_id):
-        time.sleep(POLL_SECONDS)
-    print("".join(line for line in (last.stdout() or "").splitlines(keepends=True) if not line.startswith("submitit ")))
-    return max(_failures(jobs), _status(last))
-
-
-def _queued(job_id: str) -> int:
-    """Not by submitit, which needs the accounting that not every cluster has."""
-    while True:
-        result = subprocess.run(
-            ["squeue", "--noheader", "--array", "--format=%i", "--me"], capture_output=True, text=True
-        )
-        if result.returncode == 0:
-            return sum(line.partition("_")[0] == job_id for line in result.stdout.split())
-        time.sleep(30 * POLL_SECONDS)  # a busy controller is no reason to give up
-
-
-def _wait(count_running: Callable[[], int], total: int) -> None:
-    before = total
-    while before:
-        time.sleep(POLL_SECONDS)
-        if (running := count_running()) != before:
-            print(f"{total - running} of {total} shards have ended.", flush=True)
-        before = running
-
-
-def _failures(jobs: list[Any]) -> int:
-    failed = [(number, job) for number, job in enumerate(jobs, 1) if _status(job)]
-    for number, job in failed:
-        print(f"Shard {number} failed; see {job.paths.stdout}.")
-    return int(bool(failed))
-
-
-def _status(job: Any) -> int:
-    with suppress(UncompletedJobError):
-        if job.paths.result_pickle.exists():
-            return int(job.result() != 0)
-    return 1
+    return max(failures(jobs), report())

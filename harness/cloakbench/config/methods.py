@@ -12,10 +12,10 @@ OUTSIDE = "outside"  # the only key in the settings of another program's images:
 FREE_FORM = {"prompts"}  # its keys are the user's datasets
 
 
-def resolve_methods(layers: list[Table]) -> dict[str, Table]:
-    """Every method's and variant's complete settings. The first layer says which settings there are."""
+def resolve_methods(presets: list[Table], user: list[Table]) -> dict[str, Table]:
+    """Every method's and variant's complete settings. The first preset says which settings there are."""
     own = {name: entry.own.defaults for name, entry in METHODS.items() if entry.own}
-    layers = [own | layers[0], *layers[1:]]
+    layers = [own | presets[0], *presets[1:], own, *user]  # a user's defaults win over what a preset says of all
     known = _spread(layers[0], layers[0])
     for layer in layers[1:]:
         _check(f"method.{ALL}.", layer.get(ALL, {}), reduce(merge, (known[name] for name in METHODS)))
@@ -60,3 +60,10 @@ def _check(prefix: str, table: Table, known: Table) -> None:
             require_table(value, prefix + key)
             if key not in FREE_FORM:
                 _check(f"{prefix}{key}.", value, known[key])
+
+
+def on_dataset(method_settings: Table, dataset: str) -> Table:
+    """Of another program's images, only what was measured on this dataset."""
+    if OUTSIDE not in method_settings:
+        return method_settings
+    return {OUTSIDE: {name: measured for name, measured in method_settings[OUTSIDE].items() if name == dataset}}

@@ -3,6 +3,7 @@
 import importlib
 import sys
 import traceback
+from collections.abc import Collection
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
@@ -12,25 +13,25 @@ from typing import Any
 from cloakbench.catalog import METHODS, METRICS, PURIFIERS, Own
 from cloakbench.config.names import check_name
 from cloakbench.errors import InputError, first_line
-from cloakbench.sources import digest_of_sources, local_sources
+from cloakbench.sources import digest_of_sources, local_sources, shadowed
 
 TABLES: dict[str, dict[str, Any]] = {"method": METHODS, "metric": METRICS, "purifier": PURIFIERS}
 
-_loading: ContextVar[tuple[Path, str] | None] = ContextVar("loading", default=None)
+_loading: ContextVar[Path | None] = ContextVar("loading", default=None)
+_added_folders: list[str] = []  # to sys.path
+_local_files: set[Path] = set()  # that the loaded files import
 
 
 def enrol(kind: str, name: str, entry: Any, data: list[Path]) -> None:
     """`data` are files that it reads. Outside a file, a definition replaces the last one, as a notebook's cells do."""
-    file, code = _loading.get() or (None, None)
+    file = _loading.get()
     if (old := TABLES[kind].get(name)) and (not old.own or (file and old.own.file)):
         where = f"is defined in {old.own.file} too" if old.own else "is built in"
         raise InputError(f"A {kind} named {name!r} {where}. Rename the function.")
     check_name(kind, name)
     if missing := [path for path in data if not path.is_file()]:
         raise InputError(f"{name} names {missing[0]} among its files, which does not exist.")
-    TABLES[kind][name] = replace(
-        entry, own=replace(entry.own, file=file, code=code and digest_of_sources({}, data, code))
-    )
+    TABLES[kind][name] = replace(entry, own=replace(entry.own, file=file, data=data))
 
 
 def own_names(kind: str, files: list[Path]) -> list[str]:
@@ -42,34 +43,54 @@ def load_files(files: list[Path]) -> None:
     for table in TABLES.values():
         for name in [name for name, entry in table.items() if entry.own and entry.own.file]:
             del table[name]
+    _forget(_local_files)
+    sys.path[:] = [folder for folder in sys.path if folder not in _added_folders]
     for file in files:
         try:
-            _run(file)
+            sources = _run(file)
         except InputError:
             raise
         except Exception as error:  # it is the user's code
             raise InputError(f"Cannot load the method file {file}: {_problem(error, file)}.") from None
-        if not any(own_names(kind, [file]) for kind in TABLES):
+        if not (enrolled := [(TABLES[kind], name) for kind in TABLES for name in own_names(kind, [file])]):
             raise InputError(f"{file} enrols nothing. Put @protection(...) from cloakbench.api above the function.")
+        for table, name in enrolled:
+            own = table[name].own
+            table[name] = replace(table[name], own=replace(own, code=digest_of_sources(sources, own.data)))
 
 
-def _run(file: Path) -> None:
+def _run(file: Path) -> dict[Path, bytes]:
+    """Returns its source, and those of its local modules."""
     if not file.is_file():
         raise InputError(f"The method file {file} does not exist. Check --method-file.")
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))  # last, so that no file there takes an installed module's place
+        _added_folders.append(str(file.parent))
     importlib.invalidate_caches()
-    sources = local_sources(file)
-    for name, module in list(sys.modules.items()):  # they may have been edited since
-        if (path := vars(module).get("__file__") if isinstance(module, ModuleType) else None) and Path(path) in sources:
-            del sys.modules[name]
+    before = local_sources(file)
+    if name := shadowed(before, file.parent):
+        raise InputError(
+            f"{file} imports {name}, but another module of that name comes before its own. Rename its own."
+        )
+    _forget(before)  # a notebook may have imported them before an edit
     module = ModuleType(f"cloakbench_method_file_{file.stem}")
     module.__file__, sys.modules[module.__name__] = str(file), module
-    token = _loading.set((file, digest_of_sources(sources, [])))
+    token = _loading.set(file)
     try:
-        exec(compile(sources[file], file, "exec"), vars(module))
+        exec(compile(before[file], file, "exec"), vars(module))
     finally:
         _loading.reset(token)
+    sources = local_sources(file) | before  # it may have added to sys.path
+    _local_files.update(sources)
+    return sources
+
+
+def _forget(files: Collection[Path]) -> None:
+    names = {file.name for file in files}
+    for name, module in list(sys.modules.items()):
+        path = Path(vars(module).get("__file__") or "") if isinstance(module, ModuleType) else Path()
+        if path.name in names and path.resolve() in files and name != "__main__":
+            del sys.modules[name]
 
 
 def _problem(error: Exception, file: Path) -> str:

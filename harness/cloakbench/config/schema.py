@@ -198,6 +198,11 @@ class Settings(Section):
         reached = {name for name in self.metrics if self.until == "score" or METRICS[name].kind != "generation"}
         return [name for name in METRICS if name in reached]
 
+    @property
+    def skipped(self) -> int:
+        """How many of a dataset's subjects come before this run's."""
+        return self.dev_from if self.split == "dev" else 0
+
     def metrics_of(self, dataset: str) -> list[str]:
         return [name for name in self.active_metrics if self.dataset[dataset].faces or not METRICS[name].faces_only]
 

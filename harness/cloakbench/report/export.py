@@ -18,7 +18,7 @@ from cloakbench.report.tables import Table
 TABLE_COLUMNS = ["table", "dataset", "budget", "adversary", "method", "label", "status", "metric", "subjects"]
 TABLE_COLUMNS += ["mean", "margin", "leads", "at_limit"]
 ROBUSTNESS_COLUMNS = ["dataset", "budget", "metric", "subjects", "method", "adversary"]
-ROBUSTNESS_COLUMNS += ["mean", "effect", "margin", "survives"]
+ROBUSTNESS_COLUMNS += ["mean", "effect", "margin", "survives", "status"]
 
 
 def results_csv(board: Leaderboard) -> str:
@@ -47,9 +47,10 @@ def robustness_csv(results: Results) -> str:
         for method in found.methods:
             for name in found.adversaries:
                 if (values := found.values(method, name)) is not None and (effect := found.effect(method, name)):
-                    rows.append((*place, method, name, values.mean(), *astuple(effect), found.surviving(method, name)))
+                    share, status = found.surviving(method, name), found.rows[method, name].status
+                    rows.append((*place, method, name, values.mean(), *astuple(effect), share, status))
             if (worst := found.worst(method)) and (effect := found.worst_effect(method)):
-                rows.append((*place, method, "worst case", worst.mean, *astuple(effect), None))
+                rows.append((*place, method, "worst case", worst.mean, *astuple(effect), None, found.status(method)))
     return to_csv(pd.DataFrame(rows, columns=ROBUSTNESS_COLUMNS), results.board.view.caveat)
 
 

@@ -28,8 +28,8 @@ def command(board: Leaderboard) -> str | None:
     options += [["--protected", f"{name}=DIR"] for name in outside]
     if any(record.own for row in board.rows for record in row.records):
         options.append(["--method-file=FILE"])
-    if any(cohort.split == "dev" for cohort in cohorts.values()):
-        options.append(["--split", "dev"])
+    if dev_from := max((cohort.dev_from or 0 for cohort in cohorts.values()), default=0):
+        options.append(["--split", "dev", "--set", f"dev_from={dev_from}"])
     counts = {len(cohort.subjects) for cohort in cohorts.values()}
     options.append(["--subjects", str(max(counts, default=1))])
     measured = [name for name in board.metrics if any(name in row.scores for row in board.rows)] or board.metrics
@@ -57,6 +57,7 @@ def command(board: Leaderboard) -> str | None:
         if known := preset.dataset.get(name):
             usual |= flatten(known.prompts | {"faces": known.faces, "selection": "first"}, f"dataset.{name}.")
         own: dict[str, Any] = {"faces": cohort.faces, "selection": cohort.selection, "pool": cohort.pool}
+        usual[f"dataset.{name}.identifier"], own["identifier"] = "sks", cohort.identifier
         own["variant_of"] = cohort.family if cohort.family != name else None
         actual |= flatten(cohort.prompts | own, f"dataset.{name}.")
         if not cohort.drawn:

@@ -74,4 +74,4 @@ def against(standings: Standings) -> str:
 def heading(standings: Standings) -> str:
     budgets = f"budget {standings.budget}" if len(standings.budgets) == 1 else "average of budgets "
     budgets += ", ".join(map(str, standings.budgets)) * (len(standings.budgets) > 1)
-    return f"{standings.dataset}{' (development)' * (standings.cohort.split == 'dev')}, {budgets}{against(standings)}"
+    return f"{standings.dataset}{' (development)' * bool(standings.cohort.dev_from)}, {budgets}{against(standings)}"

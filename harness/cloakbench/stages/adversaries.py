@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pydantic import ValidationError
 
 from cloakbench.catalog import PLAIN, PURIFIERS
-from cloakbench.config.load import invalid
+from cloakbench.config.checks import invalid
 from cloakbench.config.prompts import VictimPrompts
 from cloakbench.config.schema import Settings
 from cloakbench.errors import InputError

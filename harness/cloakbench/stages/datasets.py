@@ -35,7 +35,7 @@ def check_folder(name: str, settings: Settings) -> None:
 
 def read_dataset(name: str, settings: Settings, cache: Cache, outside: Collection[str] = ()) -> Dataset:
     """With the images of the other programs that are named in `outside`."""
-    entry, skipped = settings.dataset[name], settings.dev_from if settings.split == "dev" else 0
+    entry, skipped = settings.dataset[name], settings.skipped
     readers, origin, manifest = _readers(
         name, settings.model_copy(update={"subjects": skipped + settings.subjects}), cache
     )
@@ -86,7 +86,8 @@ def read_dataset(name: str, settings: Settings, cache: Cache, outside: Collectio
         family=settings.family(name),
         selection=entry.selection,
         pool=entry.pool_size,
-        split=settings.split,
+        identifier=entry.identifier,
+        dev_from=skipped or None,
     )
     first, step = settings.shard or (1, 1)
     return Dataset(

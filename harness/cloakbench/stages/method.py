@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from cloakbench.catalog import METHODS, Method
-from cloakbench.config.load import invalid
+from cloakbench.config.checks import invalid
 from cloakbench.config.methods import VARIANT_OF, base_of
 from cloakbench.config.schema import Prompts, Settings
 from cloakbench.data.images import Pixels, largest_change

@@ -18,7 +18,7 @@ from cloakbench.stages.method import ConfiguredMethod
 from cloakbench.stages.plan import Dataset, Plan
 from cloakbench.store.cache import Cache
 from cloakbench.store.files import key_of
-from cloakbench.store.records import Record, Records
+from cloakbench.store.records import Record, all_records
 
 
 def preflight(settings: Settings, cells: list[Cell], store: Path) -> Plan:
@@ -72,7 +72,7 @@ def preflight(settings: Settings, cells: list[Cell], store: Path) -> Plan:
         notes=notes,
     )
     # Loading also refuses the records of a newer version, which this run would overwrite.
-    _require_disjoint_splits(Records(store, plan.setup).load(), datasets)
+    _require_disjoint_splits(all_records(store), datasets)
     return plan.model_copy(update={"cells": list(map(plan.placed, cells))})
 
 
@@ -120,8 +120,9 @@ def _with_findings(
 
 
 def _require_disjoint_splits(records: list[Record], datasets: dict[str, Dataset]) -> None:
-    developed = {record.images.get("reference") for record in records if record.cohort.split == "dev"}
+    splits = {(bool(record.cohort.dev_from), record.images.get("reference")) for record in records}
     for name, dataset in datasets.items():
-        seen = [subject.name for subject in dataset.subjects if subject.references in developed]
-        if seen and dataset.cohort.split != "dev":
-            raise InputError(f"{seen[0]} of {name} was used for development in this store. Lower --subjects.")
+        is_dev = bool(dataset.cohort.dev_from)
+        for subject in (subject for subject in dataset.subjects if (not is_dev, subject.references) in splits):
+            use, fix = ("reported", "Raise dev_from") if is_dev else ("used for development", "Lower --subjects")
+            raise InputError(f"{subject.name} of {name} was {use} in this store. {fix}, or use another --store.")

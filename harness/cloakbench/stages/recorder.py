@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel
 
 from cloakbench.catalog import METHODS, METRICS, PURIFIERS, Cell
-from cloakbench.config.methods import base_of
+from cloakbench.config.methods import base_of, on_dataset
 from cloakbench.errors import DISK_FULL, OUT_OF_MEMORY, BrokenRun, is_disk_full, is_out_of_memory
 from cloakbench.stages.plan import Plan, Subject
 from cloakbench.stages.progress import Progress
@@ -35,7 +35,7 @@ class Books(BaseModel):
 
 
 def new_record(plan: Plan, cell: Cell, subject: Subject) -> Record:
-    method_settings = plan.settings.method.get(cell.method, {})
+    method_settings = on_dataset(plan.settings.method.get(cell.method, {}), cell.dataset)
     base, recipe = base_of(cell.method, method_settings), plan.settings.recipe(cell.adversary)
     roles = {"original": subject.originals, "reference": subject.references, "support": subject.support}
     return Record(

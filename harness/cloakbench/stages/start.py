@@ -76,7 +76,7 @@ def _is_repeat(entry: Expected, plan: Plan) -> bool:
 def board_of(plan: Plan, own: list[Record], borrowed: list[Record]) -> Leaderboard:
     """A run's leaderboard."""
     view = View.of_settings([*borrowed, *own], plan.settings, {name: d.cohort for name, d in plan.datasets.items()})
-    return Leaderboard.of(plan.setup, standing_in(own, borrowed, view), view, plan.cells)
+    return Leaderboard.of(plan.setup, standing_in(own, borrowed, view, plan.cells), view, plan.cells)
 
 
 def borrowed_records(options: Options, plan: Plan) -> tuple[list[Record], list[str]]:

@@ -27,7 +27,8 @@ class Cohort(BaseModel, frozen=True):
     family: str  # the dataset that it is a variant of, or else its own name
     selection: str = "first"  # how the images to protect were chosen
     pool: int | None = None  # and from how many
-    split: str = "report"
+    identifier: str = "sks"
+    dev_from: int | None = None  # if they are development subjects: how many come before them
 
 
 class OwnCode(BaseModel, frozen=True):
