@@ -76,4 +76,4 @@ def test_how_much_of_photoguards_latent_shift_each_filter_removes(vae, save_sd21
         purified = [purify(images, Job(Draws(0, "", "", "").of([0, 1]), model), **table) for images in pair]
         removed, own = 1 - shift(*purified) / shift(*pair), shift(purified[1], pair[1])
         print(f"{name}: {removed:.0%} removed; it moves the clean latent by {own:.3f}")
-        assert 0 < removed < 1
+        assert abs(removed) < 0.1 if name == "vae" else 0.1 < removed < 1  # a round trip keeps the latent
