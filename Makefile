@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: baseline bench regression speed test test-long test-manual lint
 
-# Every method on one dataset and budget. Add options with ARGS="...".
+# The study's methods on one dataset and budget. Add options with ARGS="...".
 bench: .venv/installed
 	$(BIN)/pytest bench --dataset faces --budget 16 -n auto --maxprocesses 4 $(ARGS)
 

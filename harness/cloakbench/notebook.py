@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cloakbench.analysis.leaderboard import Leaderboard
-from cloakbench.analysis.merge import merged, one_setup, setup_id
-from cloakbench.analysis.view import View
+from cloakbench.analysis.merge import last_run
 from cloakbench.config.load import load_settings
 from cloakbench.config.options import Options
 from cloakbench.config.tables import flatten
@@ -79,10 +78,12 @@ class Bench:
         return scores
 
 
-def load_results(store: str | Path = ".cloakbench", setup: str | None = None) -> pd.DataFrame:
+def load_results(store: str | Path = ".cloakbench", setup: str | None = None, split: str = "report") -> pd.DataFrame:
     """A store's records, as in `results.csv`. `setup` chooses between shared settings, as for `cloakbench report`."""
-    records = merged(one_setup([Path(store).expanduser()], lambda candidate: setup in (None, setup_id(candidate))))
-    board = Leaderboard.of(records[0].setup, records, View.of_records(records), ())
+    records, view, left_out = last_run(Path(store).expanduser(), setup, split)
+    board = Leaderboard.of(records[0].setup, records, view, ())
+    if left_out:
+        warnings.warn(left_out, stacklevel=2)
     if troubled := [row.cell.id for row in board.rows if row.problems]:
         warnings.warn(f"These cells failed or are unfinished, and are left out: {', '.join(troubled)}.", stacklevel=2)
     return board.long()

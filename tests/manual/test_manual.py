@@ -49,6 +49,8 @@ def test_its_commands_work(page, tmp_path, cache, monkeypatch, forget_own_code):
         elif language:
             command = {"sh": ["bash", "-euc"], "python": [sys.executable, "-c"]}[language]
             assert subprocess.run([*command, text]).returncode == 0, text
+    for command in re.findall(r"\| `((?:cloakbench|make) [^`]*)` \|", page.read_text()):
+        check_options(command)
     if page.stem == "adding-a-method":
         assert 'data-method="upstart"' in Path("reports/pocket/index.html").read_text()
 
@@ -59,7 +61,7 @@ def check_options(text):
         if words[:1] == ["cloakbench"]:
             arguments, for_pytest = make_parser().parse_known_args(words[1:])
             assert set(for_pytest[::2]) <= {"-k", "-n"}, words
-            load_settings(Options(arguments).without("method-file", "config"))
+            load_settings(Options(arguments).without("method-file", "method", "config"))
         elif words[:1] == ["make"]:
             assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text()
 

@@ -25,6 +25,13 @@ from cloakbench.stages.worker import Output, Worker
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
 
+def with_statistics(network):
+    """A new batch norm does nothing, and so would hide a fault in folding it away."""
+    for norm in (module for module in network.modules() if isinstance(module, torch.nn.BatchNorm2d)):
+        norm.running_mean.normal_(std=0.02)
+        norm.running_var.uniform_(0.8, 1.2)
+
+
 def narrow_clip(layers, width, patch):
     """OpenAI's architecture with fewer, narrower layers. Its weights are fp16 numbers, as theirs are."""
     torch.manual_seed(0)
@@ -34,6 +41,7 @@ def narrow_clip(layers, width, patch):
             if "bn3.weight" in name:  # zeros would switch the residual branches off
                 weight.fill_(1)
         network.logit_scale.fill_(np.log(100))
+    with_statistics(network)
     clip_model.convert_weights(network)
     return network.float().eval().requires_grad_(False)
 
@@ -73,6 +81,7 @@ def inception(folder):
     for weight in blank.parameters():
         if weight.dim() == 4:
             torch.nn.init.kaiming_normal_(weight)
+    with_statistics(blank)
     torch.save(blank.state_dict(), file)
     return file
 

@@ -1,6 +1,7 @@
 """Users' own methods, images, adversaries and other labs' records, in real runs."""
 
 import json
+import os
 import shutil
 
 import pandas as pd
@@ -45,6 +46,18 @@ def test_a_method_file_gets_cells_conformance_a_baseline_and_a_row_that_outlives
     result = bench.run(f"{options} --method mine --baseline=mine.json")
     result.assert_outcomes(failed=2)
     result.stdout.fnmatch_lines(["*mine-faces-eps08 moved from the baseline*", "*mine raises its objective to*"])
+
+
+@pytest.mark.skipif(not os.environ.get("CLOAKBENCH_TEST_SLURM"), reason="needs the cluster that .ci/with-slurm starts")
+def test_a_method_file_and_an_adversary_on_slurm(bench):
+    (bench.path / "mine.py").write_text(MINE)
+    options = f"{ONE} --method-file=mine.py --method mine --metrics red --adversary jpeg75"
+    assert bench.command(f"submit --slurm {options}").ret == 0
+    assert bench.results().query("method == 'mine' and adversary == 'jpeg75'").subject.tolist() == [
+        "person00",
+        "person01",
+    ]
+    assert '"tag">older code' not in bench.page()
 
 
 def test_conformance_notices_a_method_that_does_not_repeat(bench):

@@ -111,6 +111,6 @@ def test_an_estimate_covers_only_what_is_not_stored_and_runs_nothing(bench):
     assert result.ret == 0
     steps = dict(re.findall(r"^(\S.*?) +(\d+) × ", result.stdout.str(), re.MULTILINE))
     assert steps == {"protect, aspl": "2", "fine-tune": "2", "sample": "2", "score": "2", "class images": "1"}
-    result.stdout.fnmatch_lines(["Time: about * seconds with *", "Peak memory per worker: about *", "Disk: about *"])
+    result.stdout.fnmatch_lines(["Time: about * second* with *", "Peak memory per worker: about *", "Disk: about *"])
     assert set(bench.path.glob(".cloakbench/cache/[gips]*/*/*")) == stored
     bench.command(f"run {grid} -k noise --estimate").stdout.fnmatch_lines(["Everything is stored*"])

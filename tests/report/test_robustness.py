@@ -95,6 +95,7 @@ def test_the_page_shows_what_survives(board, cells, under, browser_page, tmp_pat
     assert "resist filters better" in browser_page.inner_text(".soft")
     assert "no countermeasures" not in browser_page.inner_text(".facts")
     assert browser_page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert "against dreambooth; the leaderboard has the other" in (tmp_path / "tables.md").read_text()
     table = pd.read_csv(tmp_path / "robustness.csv").set_index(["method", "adversary"])
     assert table.survives["mist", "jpeg75"] == pytest.approx(0.25)
     assert set(pd.read_csv(tmp_path / "results.csv").adversary) == {"dreambooth", "jpeg75"}

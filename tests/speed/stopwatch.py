@@ -63,7 +63,8 @@ class Enough(Exception):
 
 @cache
 def timed(step, rig, rounds):
-    with ProcessPoolExecutor(1, FORKS) as process:
+    # Importing bitsandbytes starts CUDA, which does not survive a fork.
+    with ProcessPoolExecutor(1, FORKS if rig.device == "cpu" else multiprocessing.get_context("spawn")) as process:
         return process.submit(_time, step, rig, rounds).result()
 
 

@@ -139,7 +139,8 @@ def test_the_estimate_counts_each_adversary_and_each_protection_once(stages):
 
 
 def test_fsgm_trains_once_for_all_selected_budgets_and_gives_the_same_images(stages):
-    together, alone = stages("--method fsgm --budget 1,8"), stages("--method fsgm --budget 8", store="other")
+    options = "--method fsgm --set method.fsgm.step_levels=2 --budget"
+    together, alone = stages(f"{options} 1,8"), stages(f"{options} 8", store="other")
     first, second = together.protect("fsgm", 1), together.protect("fsgm", 8)
     assert (first.fresh, second.fresh) == (True, False)
     assert second.images == alone.protect("fsgm", 8).images != first.images

@@ -6,7 +6,7 @@ import torch
 
 from cloakbench.api import ascend, protection
 from cloakbench.errors import BrokenRun, InputError
-from cloakbench.notebook import Bench
+from cloakbench.notebook import Bench, load_results
 from cloakbench.stages import Trainer
 from cloakbench.store.upkeep import prune
 
@@ -176,12 +176,14 @@ def test_a_notebook_gets_a_runs_numbers_and_never_a_stale_result(stages, quick_c
         bench.score(subject, torch.zeros(4, 3, 64, 64))
 
 
-def test_development_subjects_are_never_reported_ones(stages):
+def test_development_subjects_are_never_reported_ones(stages, tmp_path):
     reported, dev = stages("--subjects 3"), stages("--split dev --set dev_from=3")
     assert [subject.name for subject in dev.subjects] == ["person03", "person04"]
     assert stages("--split dev").subject.name == "person50"
-    dev.controls.measure(dev.subjects[:1], wait=True)
-    reported.controls.measure(reported.subjects[2:], wait=True)
+    for run in (reported, dev):
+        run.controls.measure(run.subjects, wait=True)
+    assert set(load_results(tmp_path / "store").subject) == {"person00", "person01", "person02"}
+    assert set(load_results(tmp_path / "store", split="dev").subject) == {"person03", "person04"}
     with pytest.raises(InputError, match="person02 of faces was reported"):
         stages("--split dev --set dev_from=2 --seed 1")
     with pytest.raises(InputError, match="person03 of faces was used for development"):

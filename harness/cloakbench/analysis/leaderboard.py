@@ -11,7 +11,7 @@ import pandas as pd
 from cloakbench.analysis import labels
 from cloakbench.analysis.edits import comparable, current_code
 from cloakbench.analysis.view import View
-from cloakbench.catalog import CONTROLS, METRICS, PLAIN, Cell
+from cloakbench.catalog import CONTROLS, METRICS, PLAIN, Cell, plain_first
 from cloakbench.config.methods import OUTSIDE, base_of
 from cloakbench.store.code import cell_code
 from cloakbench.store.records import Cohort, Record
@@ -150,7 +150,7 @@ class Leaderboard:
     def adversary_of(self, dataset: str) -> str:
         """The one that its leaderboards, tables and charts are about: the plain one, if it was run."""
         cells = (row.cell for row in self.rows if row.cell.dataset == dataset and row.cell.method not in CONTROLS)
-        return min((cell.adversary for cell in cells), key=lambda name: (name != PLAIN, name), default=PLAIN)
+        return min((cell.adversary for cell in cells), key=plain_first, default=PLAIN)
 
     def rows_of(self, dataset: str, adversary: str | None = None) -> list[Row]:
         wanted = dataset, adversary or self.adversary_of(dataset)

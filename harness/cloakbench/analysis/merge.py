@@ -51,6 +51,17 @@ def merged(by_store: ByStore) -> list[Record]:
     return sorted((record for records in by_store.values() for record in records), key=lambda record: record.time)
 
 
+def last_run(store: Path, setup: str | None, split: str) -> tuple[list[Record], View, str]:
+    """A store's records of one split as each cell was last run, their view, and a sentence on any that are left out."""
+    everything = merged(one_setup([store], lambda candidate: setup in (None, setup_id(candidate))))
+    if not (records := [record for record in everything if bool(record.cohort.dev_from) == (split == "dev")]):
+        raise InputError(f"{store} has no records of the split {split!r}. The splits are 'report' and 'dev'.")
+    view = View.of_records(records)
+    shown = list(filter(view.shows, records))
+    hidden = len(records) - len(shown)
+    return shown, view, f"Leaving out {hidden} earlier records of other subjects or settings." * bool(hidden)
+
+
 def require_agreement(by_store: ByStore) -> None:
     """Otherwise one store's cells would drop out of the report without a word."""
     (first, ours), *others = ((store, View.of_records(records)) for store, records in by_store.items())

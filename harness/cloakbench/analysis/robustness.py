@@ -11,7 +11,7 @@ from cloakbench.analysis.contest import Contest, Estimate
 from cloakbench.analysis.leaderboard import Leaderboard, Row
 from cloakbench.analysis.standings import Standings, standings_of
 from cloakbench.analysis.statistics import summarize
-from cloakbench.catalog import CONTROLS, PLAIN
+from cloakbench.catalog import CONTROLS, PLAIN, plain_first
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Robustness:
     @cached_property
     def adversaries(self) -> list[str]:
         names = {adversary for method, adversary in self.rows if method not in CONTROLS}
-        return sorted(names, key=lambda name: (name != PLAIN, name))
+        return sorted(names, key=plain_first)
 
     @cached_property
     def methods(self) -> list[str]:
@@ -134,6 +134,6 @@ def robustness(board: Leaderboard) -> list[Robustness]:
         rows = {
             (r.cell.method, r.cell.adversary): r for r in own if r.cell.budget == budget or r.cell.method in CONTROLS
         }
-        first = min((name for method, name in rows if method not in CONTROLS), key=lambda name: (name != PLAIN, name))
+        first = min((name for method, name in rows if method not in CONTROLS), key=plain_first)
         found.append(Robustness(standings_of(board, dataset, [budget], first), rows))
     return found

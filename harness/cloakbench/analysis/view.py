@@ -37,7 +37,7 @@ class View:
 
     @classmethod
     def of_records(cls, records: list[Record]) -> "View":
-        """Each dataset, method and adversary as it was last run."""
+        """Each dataset, method and adversary as it was last run. Users' metrics that they describe join the catalog."""
         cohorts = {record.cell.dataset: record.cohort for record in records}
         current = [record for record in records if record.cohort == cohorts[record.cell.dataset]]
         methods = _latest([(record.cell.method, record.method_settings) for record in current])

@@ -1,6 +1,6 @@
 """What can be benchmarked and measured. Importing this loads no torch, so collection and reports stay quick."""
 
-from cloakbench.catalog.adversaries import PLAIN, PURIFIERS, TRAINERS, Purifier
+from cloakbench.catalog.adversaries import PLAIN, PURIFIERS, TRAINERS, Purifier, plain_first
 from cloakbench.catalog.cell import CELL_TEST, TO_BE_MEASURED, Cell
 from cloakbench.catalog.methods import ALIASES, BUILT_IN, CONTROLS, METHODS, Method
 from cloakbench.catalog.metrics import CONSISTENCY, METRICS, PRIMARY, QUALITY, Metric
@@ -25,4 +25,5 @@ __all__ = [
     "Metric",
     "Own",
     "Purifier",
+    "plain_first",
 ]

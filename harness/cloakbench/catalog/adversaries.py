@@ -10,6 +10,11 @@ from cloakbench.catalog.own import Own
 PLAIN = "dreambooth"  # the study's adversary, and its trainer
 
 
+def plain_first(adversary: str) -> tuple[bool, str]:
+    """A sort key."""
+    return adversary != PLAIN, adversary
+
+
 @dataclass(frozen=True)
 class Purifier:
     title: str

@@ -14,6 +14,8 @@ from cloakbench.config.options import (
 )
 from cloakbench.errors import BrokenRun, InputError
 
+ONE_CELL = "Give one method and one budget."
+PROMPTS = "--dataset only chooses the prompts: paintings for artwork."
 TO_PYTEST = "Other options go to pytest: -k mist selects cells, -n 4 uses four workers."
 
 
@@ -43,7 +45,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     command("run", "run the benchmark and write a leaderboard", [*OPTIONS], TO_PYTEST)
 
-    protect = command("protect", "protect every image in a folder", [*SETTINGS_OPTIONS])
+    protect = command("protect", "protect every image in a folder", [*SETTINGS_OPTIONS], f"{ONE_CELL} {PROMPTS}")
     protect.add_argument("folder", type=_path, metavar="DIR")
     protect.add_argument("--out", type=_path, required=True, help="receives clean/ and protected/")
     protect.add_argument("--support", type=_path, metavar="DIR", help="other images of the subject, for the surrogate")
@@ -55,7 +57,10 @@ def make_parser() -> argparse.ArgumentParser:
     report.add_argument("--study-csv", type=_path, metavar="FILE", help="report the study's own runs instead")
 
     export = command(
-        "export", "write a recorded cell's images as files", ["--store", "--method", "--dataset", "--budget"]
+        "export",
+        "write a recorded cell's images as files",
+        ["--store", "--method", "--dataset", "--budget", "--split"],
+        ONE_CELL,
     )
     export.add_argument("--out", type=_path, required=True, help="receives clean/ and protected/")
     export.add_argument("--setup", metavar="ID", help="which shared settings, if the store holds several")

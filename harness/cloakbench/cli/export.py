@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from cloakbench.analysis.merge import merged, one_setup, selected, setup_id
-from cloakbench.analysis.view import View
+from cloakbench.analysis.merge import last_run, selected
 from cloakbench.catalog import CONTROLS
 from cloakbench.config.options import Options
 from cloakbench.data.images import png_bytes
@@ -13,8 +12,10 @@ from cloakbench.store.files import require_writable, write_atomically
 
 
 def export_cell(options: Options, out: Path, setup: str | None) -> int:
-    everything = merged(one_setup([options.store], lambda candidate: setup in (None, setup_id(candidate))))
-    shown = selected(list(filter(View.of_records(everything).shows, everything)), options)
+    recorded, _, left_out = last_run(options.store, setup, options.last("split") or "report")
+    if left_out:
+        print(left_out)
+    shown = selected(recorded, options)
     records = {(r.cell.dataset, r.subject): r for r in shown if r.cell.method not in CONTROLS and not r.failure}
     if len({(r.cell.method, r.cell.budget) for r in shown if r.cell.method not in CONTROLS}) != 1 or not records:
         raise InputError("Choose one recorded method and budget, such as --method mist --budget 8.")

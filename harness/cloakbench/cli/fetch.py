@@ -8,6 +8,7 @@ from cloakbench.catalog import PURIFIERS
 from cloakbench.config.load import load_settings
 from cloakbench.config.options import Options
 from cloakbench.config.schema import ModelSettings, Settings
+from cloakbench.data.checksum import sha256_of
 from cloakbench.diffusion.checkpoint import locate
 from cloakbench.errors import InputError
 from cloakbench.metrics.weights import WEIGHTS, WeightFile, find_file, torch_cache, weights_of
@@ -36,6 +37,13 @@ def fetch_all(options: Options) -> int:
     for weights, metric in {tuple(weights_of(metric)): metric for metric in metrics}.items():
         if weights and not set(weights) & set(missing):
             problems += _verify(metric, [file for weight in weights if (file := files[weight])])
+
+    for weight in users.keys() - {weight for metric in metrics for weight in weights_of(metric)}:
+        if (file := files[weight]) and sha256_of(file) != weight.sha256:
+            print(
+                f"WRONG    {', '.join(users[weight])}\n         {file} does not hold the published weights; delete it."
+            )
+            problems += 1
 
     if missing and not settings.weights:
         print("\nDIR is a folder of your choice. Name it here and in runs with --set weights=DIR.")

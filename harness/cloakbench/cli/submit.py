@@ -18,6 +18,7 @@ from cloakbench.config.load import load_settings
 from cloakbench.config.options import BASELINE_OPTIONS, Options
 from cloakbench.config.schema import Settings
 from cloakbench.errors import InputError
+from cloakbench.kernels.cores import cores
 from cloakbench.stages.preflight import preflight, resolve_device
 from cloakbench.stages.start import baseline_files, borrowed_records, introduction, keep_manifests
 from cloakbench.store.files import make_store, require_writable
@@ -51,7 +52,8 @@ def submit(options: Options, pytest_arguments: list[str], placement: Placement) 
     print("\n".join([*introduction(plan), *left_out]))
 
     subjects = max(len(dataset.subjects) for dataset in plan.datasets.values())
-    usual = subjects if placement.slurm else len(gpus) or (os.cpu_count() or 1 if plan.device == "cpu" else 1)
+    local = cores() if plan.device == "cpu" else max(1, len(gpus))
+    usual = subjects if placement.slurm else local
     count = min(placement.shards or usual, subjects, len(gpus) or subjects)
     if placement.shards and count < placement.shards:
         print(f"Using {count} shards, as there are no more {'subjects' if count == subjects else 'GPUs'}.")
@@ -108,7 +110,7 @@ def _locally(shards: list[ShardJob], report: ReportJob, folder: Path) -> int:
     executor = submitit.LocalExecutor(folder)
     executor.update_parameters(timeout_min=10**7, stderr_to_stdout=True)
     # Otherwise each would take all cores.
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // len(shards))))
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, cores() // len(shards))))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     jobs = [executor.submit(shard) for shard in shards]
     print(f"Running {len(jobs)} shards. Their logs are in {folder}.", flush=True)

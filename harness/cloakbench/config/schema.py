@@ -20,6 +20,7 @@ Guidance = Annotated[float, Field(ge=1, strict=True)]
 
 # bf16 and fp16 are mixed precision over fp32 weights. The pure kinds round the weights themselves.
 Precision = Literal["fp32", "bf16", "fp16", "pure-bf16", "pure-fp16"]
+Selection = Literal["first", "consistent", "diverse", "mixed"]
 Compile = Literal["off", "default", "reduce-overhead"]  # torch.compile's mode; the last adds CUDA graphs
 
 
@@ -74,7 +75,7 @@ class DatasetSettings(Prompts):
     layout: Literal["auto", "subjects", "vggface2", "wikiart"] = "auto"
     manifest: Path | None = None
     variant_of: str | None = None
-    selection: Literal["first", "consistent", "diverse", "mixed"] = "first"  # of the images to protect
+    selection: Selection = "first"  # of the images to protect
     pool: Annotated[int, Field(ge=12, le=48, strict=True)] | None = None  # how many to select from
 
     @property

@@ -1,13 +1,11 @@
 """Choosing the images to protect from a pool, by how alike they are pixel for pixel."""
 
 from itertools import combinations
-from typing import Literal
 
 import numpy as np
 
+from cloakbench.config.schema import Selection
 from cloakbench.data.images import Pixels
-
-Selection = Literal["first", "consistent", "diverse", "mixed"]
 
 
 def select(pool: Pixels, count: int, selection: Selection) -> list[int]:

@@ -51,6 +51,7 @@ def take(device: str, threads: int, workers: int) -> None:
         # By default CUDA sums in any order, and newer cards run fp32 convolutions with a 10-bit mantissa.
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         torch.backends.cudnn.allow_tf32 = False
         torch.cuda.set_device(torch.device(device).index or 0)
     if device == "cpu":

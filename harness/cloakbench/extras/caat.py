@@ -1,8 +1,8 @@
 """CAAT (Xu et al. 2024, arXiv:2404.15081): attack the images while cross-attention learns them.
 
-Each step computes D once, under the class prompt. One backward pass then serves two updates: a sign step on the images
-that raises D, and an AdamW step on cross-attention's keys and values that lowers it. The `full` preset's 250 steps of
-0.6375 levels and its rate are the reference script's.
+Each step computes the denoising loss D once, under the class prompt. One backward pass then serves two updates: a sign
+step on the images that raises D, and an AdamW step on cross-attention's keys and values that lowers it. The `full`
+preset's 250 steps of 0.6375 levels and its rate are the reference script's.
 
 Departure: that script mirrors half of the images as it loads them, and saves them so.
 """

@@ -1,7 +1,8 @@
 """DisDiff (Liu et al. 2024, arXiv:2405.20584): ASPL that also draws the model's attention off the identifier.
 
-Maximizes D + w·(1 − e)², where e is the identifier's share of the attention's energy, at the timesteps that SimAC's
-search finds. Each image's step is scaled by h(t) = (1 + cos(πt/999))/2. `full` has the reference code's counts.
+Maximizes the denoising loss D + w·(1 − e)², where e is the identifier's share of the attention's energy, at the
+timesteps that SimAC's search finds. Each image's step is scaled by h(t) = (1 + cos(πt/999))/2. `full` has the reference
+code's counts.
 
 Departures: that code takes the identifier to be token 4 and each word to be one token, where this looks them up.
 Otherwise as ASPL.

@@ -31,6 +31,22 @@ class Linear(nn.Linear):
         return linear(input, self.weight, self.bias)
 
 
+class Frozen:
+    """A linear layer that will not change, so that its weight can be laid out for oneDNN once."""
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        self._packed, self._bias = suits(weight), bias
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous()) if self._packed else weight
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return (product if self._packed else functional.linear)(x, self._weight, self._bias)
+
+    def then_silu(self, x: Tensor) -> Tensor:
+        if self._packed:
+            return torch.ops.mkldnn._linear_pointwise.default(x, self._weight, self._bias, "swish", [], "")
+        return functional.silu(self(x))
+
+
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

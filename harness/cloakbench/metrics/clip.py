@@ -14,7 +14,7 @@ from cloakbench.data.images import Pixels
 from cloakbench.kernels.networks import frozen_on
 from cloakbench.metrics.features import batched, shared
 from cloakbench.metrics.measure import Measure, resized, unit_tensor
-from cloakbench.metrics.towers import image_features, patch_tokens, text_features
+from cloakbench.metrics.towers import ImageTower, text_features
 
 SIDE = 224
 
@@ -46,12 +46,11 @@ class _Clip:
     def __init__(self, file: Path, resampling: Image.Resampling, device: str) -> None:
         with warnings.catch_warnings(action="ignore"):  # OpenAI's files are TorchScript, which is deprecated
             network = self.network = frozen_on(device, clip_model.load(str(file), "cpu"))
+        tower = ImageTower(network.visual) if isinstance(network.visual, clip_model.VisionTransformer) else None
 
         def features(pictures: Pixels) -> Tensor:
             x = clip_input(resized(pictures, SIDE, resampling), device)
-            if isinstance(network.visual, clip_model.VisionTransformer):
-                return image_features(network.visual, patch_tokens(network.visual, x))
-            return normalize(network.encode_image(x, pos_embedding=False))
+            return tower.features(tower.patch_tokens(x)) if tower else normalize(network.encode_image(x, False))
 
         self.image_features = batched(features)
 

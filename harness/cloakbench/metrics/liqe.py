@@ -20,7 +20,7 @@ from cloakbench.kernels.networks import frozen_on
 from cloakbench.metrics.clip import SIDE, clip_input
 from cloakbench.metrics.features import remembering, shared
 from cloakbench.metrics.measure import Measure, each
-from cloakbench.metrics.towers import image_features, patch_tokens, text_features
+from cloakbench.metrics.towers import ImageTower, text_features
 
 STRIDE, CROPS = 32, 15  # the stride is the side of a patch
 
@@ -51,13 +51,13 @@ def _joint_distribution(weights: Path, device: str) -> Callable[[Pixels], Tensor
         f"a photo of a {scene} with {distortion} artifacts, which is of {quality} quality"
         for quality, scene, distortion in product(QUALITIES, SCENES, DISTORTIONS)
     ]
-    texts = text_features(network, prompts)
+    tower, texts = ImageTower(network.visual), text_features(network, prompts)
 
     def joint(picture: Pixels) -> Tensor:
-        grid, across = patch_tokens(network.visual, clip_input(picture, device))[0], SIDE // STRIDE
+        grid, across = tower.patch_tokens(clip_input(picture, device))[0], SIDE // STRIDE
         places = list(product(*(range(patches - across + 1) for patches in grid.shape[:2])))
         crops = [grid[y : y + across, x : x + across] for y, x in places[:: max(1, len(places) // CROPS)][:CROPS]]
-        logits = scale * image_features(network.visual, torch.stack(crops)) @ texts.T
+        logits = scale * tower.features(torch.stack(crops)) @ texts.T
         return logits.mean(dim=0).softmax(dim=0).cpu().view(len(QUALITIES), len(SCENES), len(DISTORTIONS))
 
     return remembering(joint)

@@ -19,8 +19,8 @@ def psnr() -> Measure:
 
 def gen_psnr() -> Measure:
     """Over all references; the study kept only the last one's."""
-    one = psnr()
-    return lambda generated, references: fmean(one(a[None], b[None]) for a, b in product(generated, references))
+    metric = pyiqa.create_metric("psnr", device="cpu")
+    return lambda *sets: fmean(float(metric(a, b)) for a, b in product(*(unit_tensor(s).split(1) for s in sets)))
 
 
 def ssim() -> Measure:

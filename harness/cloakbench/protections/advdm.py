@@ -1,7 +1,7 @@
 """AdvDM (Liang et al. 2023, arXiv:2302.04578): make the images hard for the base model to denoise.
 
-Maximizes D from a random start, differentiating through the UNet and the VAE encoder. The `full` preset's 100 steps of
-1 level are the study's, which ran Diff-Protect's implementation.
+Maximizes the denoising loss D from a random start, differentiating through the UNet and the VAE encoder. The `full`
+preset's 100 steps of 1 level are the study's, which ran Diff-Protect's implementation.
 
 Departure, which the `paper` preset undoes: that code optimizes within budget − 1 and truncates to 8 bits.
 """

@@ -1,8 +1,8 @@
 """ASPL, Anti-DreamBooth's alternating method (Van Le et al. 2023, arXiv:2303.15433).
 
-Each round looks ahead by training the surrogate on the clean support images, maximizes D under that model and the
-instance prompt, undoes the look-ahead, and trains the surrogate on the images as they now are. The `full` preset's 50
-rounds of 3, 6 and 3 steps are the reference code's.
+Each round looks ahead by training the surrogate on the clean support images, maximizes the denoising loss D under that
+model and the instance prompt, undoes the look-ahead, and trains the surrogate on the images as they now are. The `full`
+preset's 50 rounds of 3, 6 and 3 steps are the reference code's.
 
 Departures, which the `paper` preset undoes: that code trains in pure bf16, where most updates are rounded away; its
 gradient clipping has no effect; and every round starts at the first image, so that it trains on three images only.

@@ -1,7 +1,8 @@
 """FSGM, the study's name for Anti-DreamBooth's FSMG (Van Le et al. 2023, arXiv:2303.15433).
 
-Fine-tunes a surrogate on the clean support images, freezes it, and from the clean image maximizes D under it and the
-instance prompt. The `full` preset's 1,000 training steps and 100 sign steps of 0.6375 levels are the reference code's.
+Fine-tunes a surrogate on the clean support images, freezes it, and from the clean image maximizes the denoising loss D
+under it and the instance prompt. The `full` preset's 1,000 training steps and 100 sign steps of 0.6375 levels are the
+reference code's.
 """
 
 from dataclasses import replace

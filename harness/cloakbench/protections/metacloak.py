@@ -1,8 +1,8 @@
 """MetaCloak (Liu et al. 2024, arXiv:2311.13127), as its code was released: without the paper's meta-gradient.
 
 One fine-tuning on the clean images leaves a pool of snapshots. Each pass visits them in turn. A visit alternates sign
-steps that maximize D(τ(x)), for a random blur and flip τ, with training that snapshot on the images as they now are.
-The `full` preset's counts are the study's: 4 passes × 6 snapshots × 100 rounds of 6 and 2 steps.
+steps that maximize the denoising loss D(τ(x)), for a random blur and flip τ, with training that snapshot on the images
+as they now are. The `full` preset's counts are the study's: 4 passes × 6 snapshots × 100 rounds of 6 and 2 steps.
 
 Departures, which the `paper` preset undoes: the released code feeds the VAE the instance images in 0..255 when it
 trains, and has ASPL's three defects. The study's fork also blends each round's images and weights with the last's.

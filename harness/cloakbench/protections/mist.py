@@ -1,7 +1,8 @@
 """Mist (Liang and Wu 2023, arXiv:2305.12683), fused mode: AdvDM's loss and PhotoGuard's together.
 
-Maximizes w·D − T from a random start. D is a mean and T a sum, so w grows with the latent: the `full` preset's weight
-per element gives the reference code's w = 10⁴ at 512 px. Its 100 steps of 1 level are the study's.
+Maximizes w·D − T from a random start, where D is the denoising loss and T the squared distance from a target pattern's
+latent. D is a mean and T a sum, so w grows with the latent: the `full` preset's weight per element gives the reference
+code's w = 10⁴ at 512 px. Its 100 steps of 1 level are the study's.
 
 Departures: the target is our own drawing. Except under `paper`, the whole budget is used with rounding, instead of
 budget − 1 with truncation. T is squared, as in the reference code.

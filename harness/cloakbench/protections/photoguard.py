@@ -1,7 +1,8 @@
 """PhotoGuard's encoder attack (Salman et al. 2023, arXiv:2302.06588), as the study ran it: Mist without D.
 
-Minimizes T from a random start. Only the VAE encoder is used, so the prompt has no effect. The `full` preset's 100
-steps of 1 level are the study's, which ran Diff-Protect's implementation.
+Minimizes T, the squared distance from a target pattern's latent, from a random start. Only the VAE encoder is used, so
+the prompt has no effect. The `full` preset's 100 steps of 1 level are the study's, which ran Diff-Protect's
+implementation.
 
 Departures: PhotoGuard's own notebook pulls the posterior mean towards zero, in 1,000 shrinking steps. Against the
 study, the target is our own drawing, and the budget is handled as in Mist.

@@ -1,6 +1,7 @@
 """SDS (Xue et al. 2024, arXiv:2311.12832): AdvDM's gradient without the UNet's Jacobian, by score distillation.
 
-Maximizes λ·S − w·T from the clean image. No backward pass reaches the UNet.
+Maximizes λ·S − w·T from the clean image, where S is the squared error of the predicted noise and T the squared distance
+from a target pattern's latent. No backward pass reaches the UNet.
 
     λ = −1, w = 0    SDS(−), the default of the reference code and of the `full` preset: it lowers the denoising loss
     λ = +1, w = 0    SDS(+), which approximates AdvDM

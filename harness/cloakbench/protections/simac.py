@@ -1,8 +1,8 @@
 """SimAC (Wang et al. 2024, arXiv:2312.07865): ASPL, attacking only at timesteps where the gradient is large.
 
-A greedy search on the base model first gives each image its own set of timesteps. The attack then maximizes D + w·F
-at those, while training still draws from all. The `full` preset's counts are the reference code's, and so is the
-search's bound of half the budget.
+A greedy search on the base model first gives each image its own set of timesteps. The attack then maximizes the
+denoising loss D + w·F at those, while training still draws from all. The `full` preset's counts are the reference
+code's, and so is the search's bound of half the budget.
 
 The released code adds the feature loss F as a detached number, so it has no effect: w is 0 in every preset, and the
 variant `simfeat` has w = 1. Departures: F is measured from the clean image, not from the round's first, and a search

@@ -68,7 +68,7 @@ def latex(board: Leaderboard, tables: list[Table], partial: str) -> str:
 
 
 def _introduction(board: Leaderboard, partial: str) -> list[str]:
-    run = f"Preset {board.preset}, model {board.setup['model']['name']}. No countermeasures were tested."
+    run = f"Preset {board.preset}, model {board.setup['model']['name']}, {words.opponents(board)}."
     return [line for line in (run, board.view.caveat, partial, *board.notes) if line]
 
 

@@ -61,10 +61,13 @@ def futile(adversaries: list[str]) -> str:
     return f"Even on clean images, {listed(adversaries)} did not beat the untuned model: no effect can show there."
 
 
-def tested(board: Leaderboard) -> str:
-    """Against whom."""
-    names = sorted({row.cell.adversary for row in board.rows if row.cell.method not in CONTROLS} or {PLAIN})
-    return "plain DreamBooth; no countermeasures were tested" if names == [PLAIN] else f"against {listed(names)}"
+def opponents(board: Leaderboard, *, everywhere: bool = False) -> str:
+    """Against whom: in the whole report, or in its tables and charts."""
+    names = {row.cell.adversary for row in board.rows if row.cell.method not in CONTROLS}
+    if names <= {PLAIN}:
+        return "against plain DreamBooth; no countermeasures were tested"
+    shown = names if everywhere else set(map(board.adversary_of, board.datasets))
+    return f"against {listed(sorted(shown))}" + "; the leaderboard has the other adversaries" * (shown != names)
 
 
 def against(standings: Standings) -> str:

@@ -58,8 +58,9 @@ def read_dataset(name: str, settings: Settings, cache: Cache, outside: Collectio
         sides.extend(map(shorter_side, [*sources, *files.reference, *files.support] if files else []))
         for program in outside:
             folder = subject_folder(settings.protected[program], name, images.name, alone=len(readers) == 1)
-            others = None if manifest else files.everything if files else []
-            pixels, measured = read_protected(folder, images.protect[chosen], sources, others)
+            # Of a raw dataset's subject, only the chosen files are known.
+            others = files.everything if files else []
+            pixels, measured = read_protected(folder, images.protect[chosen], sources, None if manifest else others)
             theirs[program] = cache.put(pixels)
             changes[program] += measured
         return Subject(
