@@ -1,6 +1,7 @@
 import math
 import shutil
 
+import colour
 import numpy as np
 import pytest
 import torch
@@ -36,6 +37,13 @@ def decibels(error):
 )
 def test_values_worked_out_by_hand(metric, images, against, expected):
     assert build(metric, [])(images, against) == pytest.approx(expected, rel=1e-4)
+
+
+def test_ciede2000_is_that_of_colour_science():
+    pictures = np.random.default_rng(0).integers(256, size=(2, 3, 32, 32, 3), dtype=np.uint8)
+    pictures[0, :, :4] = pictures[0, :, :4, :, :1]  # greys, which have no hue
+    maps = colour.delta_E(*colour.XYZ_to_Lab(colour.sRGB_to_XYZ(pictures / 255)), method="CIE 2000")
+    assert build("ciede2000", [])(*pictures) == pytest.approx(np.linalg.norm(maps, axis=(1, 2)).mean(), rel=1e-9)
 
 
 def test_dino_sim_follows_the_models_own_recipe(dino_files, face):

@@ -40,6 +40,8 @@ def narrow_clip(layers, width, patch):
         for name, weight in network.named_parameters():
             if "bn3.weight" in name:  # zeros would switch the residual branches off
                 weight.fill_(1)
+            if "visual" in name and "in_proj_bias" in name:  # zeros at first, too
+                weight.normal_()
         network.logit_scale.fill_(np.log(100))
     with_statistics(network)
     clip_model.convert_weights(network)
@@ -53,7 +55,7 @@ def vit():
 
 @pytest.fixture(scope="module")
 def liqe_file(folder):
-    network = narrow_clip(2, 64, 32)
+    network = narrow_clip(2, 128, 32)  # two heads
     network.visual.proj += 1e-3 * torch.randn_like(network.visual.proj)  # fine-tuned, so no longer fp16 numbers
     torch.save({"params": network.state_dict(prefix="clip_model.")}, folder / "liqe_mix.pt")
     return folder / "liqe_mix.pt"
@@ -168,7 +170,7 @@ def test_the_clip_contrasts_are_those_of_transformers(save_clip, vit, folder, pi
 
 @pytest.mark.parametrize("side", [512, 256])
 def test_liqe_is_that_of_pyiqas_own_class(liqe_file, pictures, monkeypatch, tmp_path, side):
-    monkeypatch.setattr(liqe_arch, "load", lambda *_: narrow_clip(2, 64, 32))
+    monkeypatch.setattr(liqe_arch, "load", lambda *_: narrow_clip(2, 128, 32))
     monkeypatch.setattr(liqe_arch, "DEFAULT_CACHE_DIR", tmp_path)
     pictures, joint, softmax = pictures[:, :side, :side], [], torch.nn.functional.softmax
     with torch.no_grad(), monkeypatch.context() as patch:

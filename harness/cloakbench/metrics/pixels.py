@@ -6,6 +6,7 @@ from statistics import fmean
 import colour
 import numpy as np
 import pyiqa
+from skimage.color import deltaE_ciede2000
 from skimage.metrics import structural_similarity
 
 from cloakbench.data.images import Pixels, largest_change
@@ -30,12 +31,15 @@ def ssim() -> Measure:
 
 def ciede2000() -> Measure:
     """The standard formula; the study's has two slips that raise it by up to 1.6%."""
+    linear = colour.cctf_decoding(np.arange(256) / 255, "sRGB")
+    norm = paired_in_threads(lambda a, b: np.sqrt(np.square(deltaE_ciede2000(a, b)).sum()))
 
-    def norm(*pictures: Pixels) -> float:
-        a, b = (colour.XYZ_to_Lab(colour.sRGB_to_XYZ(picture / 255)) for picture in pictures)
-        return float(np.sqrt(np.square(colour.delta_E(a, b, method="CIE 2000")).sum()))
+    def measure(images: Pixels, originals: Pixels) -> float:
+        # Not in the threads: colour-science keeps its units in a global.
+        xyz = colour.sRGB_to_XYZ(linear[np.stack([images, originals])], apply_cctf_decoding=False)
+        return norm(*colour.XYZ_to_Lab(xyz))
 
-    return paired(norm)
+    return measure
 
 
 def max_change() -> Measure:

@@ -28,7 +28,7 @@ class ImageTower:
         x = visual.ln_pre(x + visual.positional_embedding)
         for block in blocks:
             x = block(x)
-        return normalize(visual.ln_post(last(x, tokens=1)[:, 0]) @ visual.proj)
+        return normalize(visual.ln_post(last.first_token(x)) @ visual.proj)
 
 
 @torch.no_grad()
@@ -46,15 +46,24 @@ class _Block:
     def __init__(self, block: ResidualAttentionBlock) -> None:
         layer, widen, narrow = block.attn, block.mlp.c_fc, block.mlp.c_proj
         self._heads, self._norms = layer.num_heads, (block.ln_1, block.ln_2)
+        self._by_head = [part.unflatten(0, (3, self._heads, -1)) for part in (layer.in_proj_weight, layer.in_proj_bias)]
         self._qkv = Frozen(layer.in_proj_weight, layer.in_proj_bias)
         self._out = Frozen(layer.out_proj.weight, layer.out_proj.bias)
         # x·sigmoid(cx) is silu(cx)/c, and the weights can take both factors.
         self._widen = Frozen(QUICK_GELU * widen.weight, QUICK_GELU * widen.bias)
         self._narrow = Frozen(narrow.weight / QUICK_GELU, narrow.bias)
 
-    def __call__(self, x: Tensor, tokens: int | None = None, causal: bool = False) -> Tensor:
-        """Its output for the first `tokens`."""
+    def __call__(self, x: Tensor, causal: bool = False) -> Tensor:
         q, k, v = self._qkv(self._norms[0](x)).unflatten(2, (3, self._heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = scaled_dot_product_attention(q[:, :, :tokens], k, v, is_causal=causal)
-        x = self._out(mixed.transpose(1, 2).flatten(2)).add_(x[:, :tokens])
+        return self._finish(x, scaled_dot_product_attention(q, k, v, is_causal=causal).transpose(1, 2).flatten(2))
+
+    def first_token(self, x: Tensor) -> Tensor:
+        """With one query, no key or value need be made: q·(Ky) = (Kᵀq)·y, and Σ a(Vy) = V(Σ ay)."""
+        y, ((Q, K, V), (q_bias, _, v_bias)) = self._norms[0](x), self._by_head
+        q = torch.einsum("nd,hed->nhe", y[:, 0], Q) + q_bias
+        mixed = scaled_dot_product_attention(torch.einsum("nhe,hed->nhd", q, K), y, y, scale=q.shape[2] ** -0.5)
+        return self._finish(x[:, 0], (torch.einsum("nhd,hed->nhe", mixed, V) + v_bias).flatten(1))
+
+    def _finish(self, x: Tensor, attended: Tensor) -> Tensor:
+        x = self._out(attended).add_(x)
         return x.add_(self._narrow(self._widen.then_silu(self._norms[1](x))))
