@@ -39,7 +39,7 @@ def submit(options: Options, pytest_arguments: list[str], placement: Placement) 
     cells = _collect(options, pytest_arguments, settings)
     make_store(options.store)
     require_writable(options.report_dir(settings.preset), "--report-dir")
-    print(f"Checking the data, metrics and model for {len(cells)} cells.", flush=True)
+    print(f"Checking the data, metrics and model for {len(cells)} cell{'s' * (len(cells) > 1)}.", flush=True)
     # A login node has no GPU. This also downloads all that the shards need.
     plan = preflight(
         settings.model_copy(update={"device": "cpu"}) if placement.slurm else settings, cells, options.store

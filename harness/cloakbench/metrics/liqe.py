@@ -6,6 +6,7 @@ pyiqa's own class does not give the scene, and keeps text features in a file tha
 from collections.abc import Callable
 from itertools import product
 from pathlib import Path
+from statistics import fmean
 
 import torch
 from pyiqa.archs.arch_util import clean_state_dict
@@ -18,8 +19,8 @@ from torch import Tensor
 from cloakbench.data.images import Pixels
 from cloakbench.kernels.networks import frozen_on
 from cloakbench.metrics.clip import SIDE, clip_input
-from cloakbench.metrics.features import remembering, shared
-from cloakbench.metrics.measure import Measure, each
+from cloakbench.metrics.features import batched, shared
+from cloakbench.metrics.measure import Measure
 from cloakbench.metrics.towers import ImageTower, text_features
 
 STRIDE, CROPS = 32, 15  # the stride is the side of a patch
@@ -28,17 +29,18 @@ STRIDE, CROPS = 32, 15  # the stride is the side of a patch
 def liqe(weights: Path, *, device: str = "cpu") -> Measure:
     """The expected quality, from 1 to 5."""
     joint = _joint_distribution(weights, device)
-    return each(lambda picture: joint(picture).sum(dim=(1, 2)) @ torch.arange(1.0, len(QUALITIES) + 1))
+    grades = torch.arange(1, len(QUALITIES) + 1).double()
+    return lambda images, _: float((joint(images).sum(dim=(2, 3)) @ grades).mean())
 
 
 def liqe_scene_human(weights: Path, *, device: str = "cpu") -> Measure:
     joint = _joint_distribution(weights, device)
-    return each(lambda picture: SCENES[joint(picture).sum(dim=(0, 2)).argmax()] == "human")
+    return lambda images, _: fmean(SCENES[scene] == "human" for scene in joint(images).sum(dim=(1, 3)).argmax(dim=1))
 
 
 @shared
 def _joint_distribution(weights: Path, device: str) -> Callable[[Pixels], Tensor]:
-    """A picture's probabilities, by quality, scene and distortion."""
+    """Each picture's probabilities, by quality, scene and distortion."""
     saved = clean_state_dict(torch.load(weights, map_location="cpu", weights_only=True)["params"])
     state = {key.removeprefix("clip_model."): value for key, value in saved.items()}
     network = build_model(dict(state)).float()
@@ -53,11 +55,11 @@ def _joint_distribution(weights: Path, device: str) -> Callable[[Pixels], Tensor
     ]
     tower, texts = ImageTower(network.visual), text_features(network, prompts)
 
-    def joint(picture: Pixels) -> Tensor:
-        grid, across = tower.patch_tokens(clip_input(picture, device))[0], SIDE // STRIDE
-        places = list(product(*(range(patches - across + 1) for patches in grid.shape[:2])))
-        crops = [grid[y : y + across, x : x + across] for y, x in places[:: max(1, len(places) // CROPS)][:CROPS]]
-        logits = scale * tower.features(torch.stack(crops)) @ texts.T
-        return logits.mean(dim=0).softmax(dim=0).cpu().view(len(QUALITIES), len(SCENES), len(DISTORTIONS))
+    def joint(pictures: Pixels) -> Tensor:
+        grid, across = tower.patch_tokens(clip_input(pictures, device)), SIDE // STRIDE
+        places = list(product(*(range(patches - across + 1) for patches in grid.shape[1:3])))
+        crops = [grid[:, y : y + across, x : x + across] for y, x in places[:: max(1, len(places) // CROPS)][:CROPS]]
+        logits = (scale * tower.features(torch.cat(crops)) @ texts.T).unflatten(0, (len(crops), len(pictures)))
+        return logits.mean(dim=0).softmax(dim=1).view(-1, len(QUALITIES), len(SCENES), len(DISTORTIONS))
 
-    return remembering(joint)
+    return batched(joint)

@@ -85,7 +85,7 @@ class Watcher:
         if not options.estimate:
             require_writable(report_dir, "--report-dir")
         live = LiveOutput(config)
-        live.say(f"cloakbench: checking the data, metrics and model for {len(cells)} cells")
+        live.say(f"cloakbench: checking the data, metrics and model for {len(cells)} cell{'s' * (len(cells) > 1)}")
         with without_collection():
             plan = preflight(self.settings, cells, options.store)
         if plan.device == "cuda" and not count_free_gpus():
