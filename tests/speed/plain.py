@@ -149,7 +149,7 @@ class Plain:
             loss.backward()
             torch.nn.utils.clip_grad_norm_(weights, 1.0)
             optimizer.step()
-            optimizer.zero_grad()
+            optimizer.zero_grad(set_to_none=False)
             loss.item()
 
         forever(tick, step)
