@@ -48,6 +48,7 @@ def test_mist_and_the_trainer_at_full_width(vae, save_sd21, dino_files, photogra
     photographs(bench.path / "photos" / "cat")
     options = f"--preset {preset} --model=checkpoint --data vggface2=photos --subjects 1 --method mist --budget 8"
     options += " --metrics dino_sim,psnr,max_change --set device=cpu --set size=128 --set train.steps=2"
+    options += " --set low_memory=true"
     bench.run(options, cold=True).assert_outcomes(passed=1)
     results = bench.results(f"reports/{preset}").set_index(["method", "metric"]).value
     assert results["mist", "max_change"] == 8

@@ -36,7 +36,8 @@ def load_model(checkpoint: Checkpoint, device: str = "cpu", hardware: Hardware |
         raise InputError(f"Cannot load the model {checkpoint.name}: {first_line(error)}. {SUPPORTED}") from error
     for network in networks.values():
         network.to(device).requires_grad_(False).eval()
-    if device == "cpu":
+    hardware, reload = hardware or Hardware(), partial(load_model, checkpoint, device, hardware)
+    if device == "cpu" and not hardware.low_memory:  # tuning copies weights that are otherwise mapped from their file
         tune_for_cpu(**networks)
     if checkpoint.prediction:
         config["prediction_type"] = checkpoint.prediction
@@ -44,7 +45,6 @@ def load_model(checkpoint: Checkpoint, device: str = "cpu", hardware: Hardware |
         config["prediction_type"] = _measure_prediction(
             Model(tokenizer=tokenizer, sampler=_sampler(config), **networks)
         )
-    hardware, reload = hardware or Hardware(), partial(load_model, checkpoint, device, hardware)
     return Model(tokenizer=tokenizer, sampler=_sampler(config), hardware=hardware, reload=reload, **networks)
 
 
