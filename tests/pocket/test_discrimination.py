@@ -7,9 +7,6 @@ from itertools import pairwise
 import pandas as pd
 import pytest
 
-from cloakbench.catalog import TRAINERS
-from cloakbench.stages import Trainer
-
 pytestmark = [pytest.mark.long, pytest.mark.parametrize("dataset", ["faces", "paintings"])]
 
 ATTACKS = ["advdm", "mist", "photoguard"]
@@ -43,14 +40,3 @@ def test_at_budget_16_it_beats_noise_on_every_subject(likeness, method):
 @pytest.mark.parametrize("method", ATTACKS)
 def test_the_damage_grows_with_the_budget(likeness, method):
     assert all(small > large for small, large in pairwise(likeness[method, budget].mean() for budget in (4, 8, 16)))
-
-
-@pytest.mark.parametrize("trainer", TRAINERS)
-def test_every_trainer_beats_the_untuned_model_on_every_subject(stages, dino_files, dataset, trainer):
-    run = stages(f"--metrics dino_sim --method noise --adversary {trainer}", dataset=dataset, quick=False)
-    adversary = Trainer(run.worker, trainer)
-    for subject in run.subjects:
-        tuned, untuned = (
-            run.scorer.generation(make(subject), subject) for make in (adversary.clean, adversary.untuned)
-        )
-        assert tuned.scores["dino_sim"] > untuned.scores["dino_sim"]

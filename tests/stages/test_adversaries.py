@@ -152,3 +152,16 @@ def test_the_halves_average_to_the_whole(stages, dino_files):
     even, odd = scored.halves["dino_sim"]
     assert even != odd
     assert (even + odd) / 2 == pytest.approx(scored.scores["dino_sim"], abs=1e-5)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("dataset", ["faces", "paintings"])
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_every_trainer_beats_the_untuned_model_on_every_subject(stages, dino_files, dataset, trainer):
+    run = stages(f"--metrics dino_sim --method noise --adversary {trainer}", dataset=dataset, quick=False)
+    adversary = Trainer(run.worker, trainer)
+    for subject in run.subjects:
+        tuned, untuned = (
+            run.scorer.generation(make(subject), subject) for make in (adversary.clean, adversary.untuned)
+        )
+        assert tuned.scores["dino_sim"] > untuned.scores["dino_sim"]
