@@ -89,7 +89,7 @@ def test_a_stored_cell_loads_no_model(stages):
         run = stages()
         generated = run.misuse(run.protect("mist", 8))
         assert run.scorer.generation(generated, run.subject).fresh is expected
-        assert (bool(run.worker._models)) is expected
+        assert bool(run.worker._models) is expected
 
 
 @pytest.mark.parametrize(

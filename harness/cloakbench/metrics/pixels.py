@@ -34,12 +34,11 @@ def ciede2000() -> Measure:
     linear = colour.cctf_decoding(np.arange(256) / 255, "sRGB")
     norm = paired_in_threads(lambda a, b: np.sqrt(np.square(deltaE_ciede2000(a, b)).sum()))
 
-    def measure(images: Pixels, originals: Pixels) -> float:
-        # Not in the threads: colour-science keeps its units in a global.
-        xyz = colour.sRGB_to_XYZ(linear[np.stack([images, originals])], apply_cctf_decoding=False)
-        return norm(*colour.XYZ_to_Lab(xyz))
+    def lab(pictures: Pixels) -> np.ndarray:
+        """Not in the threads, as colour-science keeps its units in a global; one at a time, as it makes many copies."""
+        return np.stack([colour.XYZ_to_Lab(colour.sRGB_to_XYZ(linear[p], apply_cctf_decoding=False)) for p in pictures])
 
-    return measure
+    return lambda images, originals: norm(lab(images), lab(originals))
 
 
 def max_change() -> Measure:
